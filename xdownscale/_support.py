@@ -1,0 +1,41 @@
+"""Small services that every layer may use: extras, atomic files, progress bars."""
+
+import importlib
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from os import PathLike
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from xdownscale.errors import MissingExtraError
+
+
+def require(module: str, extra: str) -> ModuleType:
+    """Import an optional dependency, or say which extra brings it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise MissingExtraError(
+            f"This needs {module}, which is not installed. It comes with the {extra!r} extra: "
+            f'in a clone of xdownscale, run pip install ".[{extra}]".'
+        ) from error
+
+
+@contextmanager
+def atomic_path(path: str | PathLike[str]) -> Iterator[Path]:
+    """Yield a scratch path that replaces ``path`` only if the block succeeds."""
+    final = Path(path).expanduser()
+    final.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=final.parent, prefix=".partial-") as folder:
+        scratch = Path(folder) / final.name
+        yield scratch
+        scratch.replace(final)
+
+
+def progress_bar(total: float, description: str, *, show: bool = True, **options: Any) -> Any:
+    """A tqdm bar that appears only once the work has lasted two seconds."""
+    from tqdm.auto import tqdm
+
+    return tqdm(total=total, desc=description, delay=2, leave=False, disable=not show, **options)
