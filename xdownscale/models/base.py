@@ -1,0 +1,165 @@
+"""The base classes: one life cycle for every model, and the contract of each kind."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import xarray as xr
+
+from xdownscale.errors import ModelError
+from xdownscale.models.catalogue import class_key
+from xdownscale.models.storage import digest, read_tensors, write_tensors
+
+
+class Model:
+    """Base of every model: a name, a record of its origin, and storage in one file.
+
+    A subclass whose constructor takes arguments supplies :meth:`settings`; one that learns also
+    supplies :meth:`state` and :meth:`restore`. It need not call ``super().__init__()``.
+
+    Attributes
+    ----------
+    kind
+        What the model does, such as ``"forecaster"``.
+    name
+        The registry name that it was loaded by, or else the name of its class.
+    """
+
+    kind: ClassVar[str] = "model"
+    name: str = "Model"
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if "name" not in vars(cls):
+            cls.name = cls.__name__
+
+    @cached_property
+    def provenance(self) -> dict[str, Any]:
+        """Where the weights came from, in values that JSON can hold. It is saved with them."""
+        return {}
+
+    def settings(self) -> dict[str, Any]:
+        """The constructor's arguments, in values that JSON can hold."""
+        return {}
+
+    def state(self) -> dict[str, np.ndarray]:
+        """Everything learned, as named arrays."""
+        return {}
+
+    def restore(self, state: Mapping[str, np.ndarray]) -> None:
+        """Take back what :meth:`state` gave, refusing anything missing or left over."""
+        if state:
+            raise ModelError(
+                f"{self.name} has no weights, but was given {', '.join(sorted(state))}. "
+                "A class that defines state() must define restore() too."
+            )
+
+    @classmethod
+    def from_stored(
+        cls, settings: Mapping[str, Any], state: Mapping[str, np.ndarray], **options: Any
+    ) -> Self:
+        """Rebuild a saved model. ``options`` are constructor arguments that replace settings."""
+        model = cls(**{**settings, **options})
+        model.restore(state)
+        return model
+
+    @classmethod
+    def from_weights(cls, files: Mapping[str, Path], **options: Any) -> Self:
+        """Build a named model from the files that :func:`fetch_weights` returns for it."""
+        return cls._from_record(*read_tensors(files["model"]), options)
+
+    @classmethod
+    def _from_record(
+        cls, state: Mapping[str, np.ndarray], record: Mapping[str, Any], options: Mapping[str, Any]
+    ) -> Self:
+        model = cls.from_stored(record["settings"], state, **options)
+        model.provenance = record["provenance"]
+        return model
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write the model to one safetensors file, which :func:`load_model` reads."""
+        record = {
+            "class": class_key(type(self)),
+            "settings": self.settings(),
+            "provenance": self.provenance,
+        }
+        write_tensors(path, self.state(), record)
+
+    def fingerprint(self) -> str | None:
+        """A short hash of the weights, or None if there are none."""
+        state = self.state()
+        return digest(state)[:12] if state else None
+
+    def describe(self) -> str:
+        """The name and the weights, as a result's ``history`` gives them."""
+        fingerprint = self.fingerprint()
+        return f"{self.name} (weights {fingerprint})" if fingerprint else self.name
+
+    def __repr__(self) -> str:
+        settings = ", ".join(f"{key}={value!r}" for key, value in self.settings().items())
+        named = "" if self.name == type(self).__name__ else f" {self.name!r}"
+        return f"<{self.kind}{named}: {type(self).__name__}({settings})>"
+
+
+@dataclass(frozen=True)
+class Run:
+    """What :func:`forecast` asks of a forecaster.
+
+    Attributes
+    ----------
+    variables
+        The standard names wanted, or None for the model's default. A model may give more.
+    device
+        The caller's ``device``, for :func:`pick_device`.
+    rng
+        The source of one ensemble member's noise, or None for an unperturbed run.
+    """
+
+    variables: tuple[str, ...] | None = None
+    device: Any = None
+    rng: np.random.Generator | None = None
+
+
+class Forecaster(Model):
+    """Base of the models that step the weather forward. A subclass supplies :meth:`rollout`.
+
+    :func:`forecast` does the rest: it reads the input, picks the start, cuts out the region,
+    loops over starts and members, and labels the result.
+
+    Attributes
+    ----------
+    step
+        The time between two states.
+    makes_members
+        Whether :meth:`rollout` draws on ``run.rng``, so that ``members=`` gives an ensemble.
+    """
+
+    kind = "forecaster"
+    step: np.timedelta64 = np.timedelta64(6, "h")
+    makes_members: ClassVar[bool] = False
+
+    def prepare(self, past: xr.Dataset, run: Run) -> Any:
+        """Turn the input into what :meth:`rollout` starts from; called once for each start.
+
+        ``past`` is in the standard form, may be lazy, and ends at the start: it holds nothing
+        later. By default it is handed on as it is.
+        """
+        return past
+
+    def rollout(self, start: Any, run: Run) -> Iterator[xr.Dataset]:
+        """Yield the state after one step, two steps and so on; only those needed are drawn.
+
+        Each state has standard names and units and no time dimension. ``tp`` is the rain in mm
+        during the step that has just ended. ``start`` is shared by members: do not change it.
+        """
+        raise NotImplementedError(f"{type(self).__name__} must define rollout(start, run).")
+
+
+class Downscaler(Model):
+    """Base of the models that put coarse fields on fine terrain."""
+
+    kind = "downscaler"
