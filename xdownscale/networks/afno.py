@@ -1,0 +1,282 @@
+"""FourCastNet's networks: the adaptive Fourier neural operator (AFNO), and rain on top of it.
+
+Parameters have the names and shapes of the published checkpoints (Pathak et al., 2022).
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from xdownscale.errors import ModelError
+from xdownscale.networks.afno_kernels import dense, fourier_basis, is_cpu_inference, packed
+
+NORM_EPSILON = 1e-6
+_CHUNK = 1080  # tokens at a time on a CPU, so that the MLP's hidden layer stays in the cache
+
+
+@dataclass(frozen=True)
+class AFNOConfig:
+    """The sizes of an AFNO. The defaults are those of the published 20-channel backbone."""
+
+    in_channels: int = 20
+    out_channels: int = 20
+    rows: int = 720
+    columns: int = 1440
+    patch_rows: int = 8
+    patch_columns: int = 8
+    width: int = 768
+    hidden: int = 3072
+    depth: int = 12
+    groups: int = 8
+    shrinkage: float = 0.01
+    kept_fraction: float = 1.0
+
+    def __post_init__(self) -> None:
+        if self.rows % self.patch_rows or self.columns % self.patch_columns:
+            raise ModelError(
+                f"A grid of {self.rows} x {self.columns} is not a whole number of patches of "
+                f"{self.patch_rows} x {self.patch_columns}. Change one or the other."
+            )
+        if self.width % self.groups:
+            raise ModelError(f"width={self.width} must be a multiple of groups={self.groups}.")
+        if not 1 / (self.patches[0] // 2 + 1) <= self.kept_fraction <= 1:
+            raise ModelError(
+                f"kept_fraction={self.kept_fraction} must keep at least one mode, and be at most 1."
+            )
+
+    @property
+    def patches(self) -> tuple[int, int]:
+        """The rows and columns of the grid of patches."""
+        return self.rows // self.patch_rows, self.columns // self.patch_columns
+
+
+def _blank(*shape: int) -> nn.Parameter:
+    return nn.Parameter(torch.empty(shape, dtype=torch.float32, device="meta"))
+
+
+class _Affine(nn.Module):
+    """A weight and a bias. PyTorch's own layers would draw on the global random state."""
+
+    def __init__(self, *shape: int, bias: bool = True) -> None:
+        super().__init__()
+        self.weight = _blank(*shape)
+        self.bias = _blank(shape[0]) if bias else None
+
+
+class _Norm(_Affine):
+    def forward(self, x: Tensor) -> Tensor:
+        return functional.layer_norm(x, self.weight.shape, self.weight, self.bias, NORM_EPSILON)
+
+
+class _MLP(nn.Module):
+    def __init__(self, config: AFNOConfig) -> None:
+        super().__init__()
+        self.fc1 = _Affine(config.hidden, config.width)
+        self.fc2 = _Affine(config.width, config.hidden)
+
+    def forward(self, x: Tensor, weights: list[Tensor] | None = None) -> Tensor:
+        first, second = weights or (self.fc1.weight, self.fc2.weight)
+        return dense(dense(x, first, self.fc1.bias, "gelu"), second, self.fc2.bias)
+
+
+class _Filter(nn.Module):
+    """Mixes tokens over the globe: one small complex MLP, applied to every kept Fourier mode."""
+
+    def __init__(self, config: AFNOConfig) -> None:
+        super().__init__()
+        self.config = config
+        self.size = config.width // config.groups
+        self.w1 = _blank(2, config.groups, self.size, self.size)
+        self.b1 = _blank(2, config.groups, self.size)
+        self.w2 = _blank(2, config.groups, self.size, self.size)
+        self.b2 = _blank(2, config.groups, self.size)
+
+    def forward(self, x: Tensor, group: int) -> Tensor:
+        """Filter one group of channels; ``x`` is (batch, row, column, channel of the group)."""
+        batch, rows, columns, size = x.shape
+        basis = fourier_basis(rows, columns, self.config.kept_fraction, x.device, x.dtype)
+        zonal = dense(basis.zonal, x.permute(2, 1, 0, 3).reshape(columns, -1).T)
+        modes = basis.meridional @ zonal.reshape(-1, 2 * rows, batch * size)
+
+        z = modes.reshape(-1, 2, batch, size).transpose(1, 2).reshape(-1, 2 * size)
+        z = dense(z, _as_real(self.w1[:, group]), self.b1[:, group].flatten(), "relu")
+        z = dense(z, _as_real(self.w2[:, group]), self.b2[:, group].flatten())
+        z = functional.softshrink(z, self.config.shrinkage)
+        modes = z.reshape(-1, batch, 2, size).transpose(1, 2).reshape(modes.shape)
+
+        zonal = (basis.meridional.T @ modes).reshape(zonal.shape)
+        y = dense(basis.zonal_inverse, zonal.T)
+        return y.reshape(columns, rows, batch, size).permute(2, 1, 0, 3)
+
+
+def _as_real(weight: Tensor) -> Tensor:
+    """A complex (part, in, out) matrix as a real (out, in) one on vectors of [real, imaginary]."""
+    real, imaginary = weight.transpose(1, 2)
+    return torch.cat([torch.cat([real, -imaginary], 1), torch.cat([imaginary, real], 1)])
+
+
+class _Block(nn.Module):
+    def __init__(self, config: AFNOConfig) -> None:
+        super().__init__()
+        self.norm1 = _Norm(config.width)
+        self.filter = _Filter(config)
+        self.norm2 = _Norm(config.width)
+        self.mlp = _MLP(config)
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        normed = self.norm1(tokens)
+        parts = normed.split(self.filter.size, -1)
+        filtered = torch.cat([self.filter(part, group) for group, part in enumerate(parts)], -1)
+        tokens = tokens + normed + filtered  # the published network has both skips
+        return tokens + self.mlp(self.norm2(tokens))
+
+    def update(self, tokens: Tensor, normed: Tensor) -> None:
+        """:meth:`forward` in place and in pieces that fit the cache; ``normed`` is scratch."""
+        chunks = tokens.view(-1, tokens.shape[-1]).split(_CHUNK)
+        for chunk, out in zip(chunks, normed.view(-1, tokens.shape[-1]).split(_CHUNK), strict=True):
+            chunk += out.copy_(self.norm1(chunk))
+        outs = tokens.split(self.filter.size, -1)
+        for group, part in enumerate(normed.split(self.filter.size, -1)):
+            outs[group].add_(self.filter(part, group))
+        weights = [packed(layer.weight, len(chunks[0])) for layer in (self.mlp.fc1, self.mlp.fc2)]
+        for chunk in chunks:
+            chunk += self.mlp(self.norm2(chunk), weights)
+
+
+class _Network(nn.Module):
+    """A network that has no values until it is given :meth:`load` or :meth:`initialize`."""
+
+    config: AFNOConfig
+
+    def load(self, state: Mapping[str, Tensor]) -> Self:
+        """Take a float32 copy of ``state``, which must have exactly this network's parameters."""
+        shapes = {name: tuple(value.shape) for name, value in self.named_parameters()}
+        faults = [f"{name} is missing" for name in shapes if name not in state]
+        for name, value in state.items():
+            if name not in shapes:
+                faults.append(f"{name} is not expected")
+            elif tuple(value.shape) != shapes[name]:
+                faults.append(f"{name} has shape {tuple(value.shape)}, not {shapes[name]}")
+            elif not value.sum(dtype=torch.float32).isfinite():
+                faults.append(f"{name} is not finite")
+        if faults:
+            more = f"; and {len(faults) - 5} more" if len(faults) > 5 else ""
+            raise ModelError(
+                f"The weights do not fit the network: {'; '.join(faults[:5])}{more}. "
+                "Use a complete FourCastNet (AFNO) checkpoint."
+            )
+        copies = {
+            name: value.to(torch.float32, copy=True, memory_format=torch.contiguous_format)
+            for name, value in state.items()
+        }
+        self.load_state_dict(copies, assign=True)
+        return self
+
+    def initialize(self, seed: int) -> Self:
+        """Draw random starting values, for training or timing. They have no forecast skill."""
+        generator = torch.Generator().manual_seed(seed)
+        state = {}
+        for name, blank in self.named_parameters():
+            value = state[name] = torch.zeros(blank.shape, dtype=torch.float32)
+            if name.endswith(("norm1.weight", "norm2.weight")):
+                value.fill_(1)
+            elif not name.endswith("bias"):
+                value.normal_(std=0.02, generator=generator)
+        self.load_state_dict(state, assign=True)
+        return self
+
+
+class AFNO(_Network):
+    """Maps normalised global fields, (batch, channel, row, column), to others on the same grid.
+
+    Make one with ``AFNO(config).load(state)`` or ``AFNO(config).initialize(seed)``. Under
+    ``torch.no_grad()`` on a CPU it works in place and in chunks; otherwise it is differentiable.
+    """
+
+    def __init__(self, config: AFNOConfig) -> None:
+        super().__init__()
+        self.config = config
+        patch = (config.patch_rows, config.patch_columns)
+        self.pos_embed = _blank(1, config.patches[0] * config.patches[1], config.width)
+        self.patch_embed = nn.ModuleDict(
+            {"proj": _Affine(config.width, config.in_channels, *patch)}
+        )
+        self.blocks = nn.ModuleList(_Block(config) for _ in range(config.depth))
+        self.head = _Affine(patch[0] * patch[1] * config.out_channels, config.width, bias=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        """One pass; ``x`` is left as it is."""
+        if self.pos_embed.is_meta:
+            raise ModelError("This network has no weights yet. Call load() or initialize().")
+        tokens = self._embed(x)
+        if is_cpu_inference(tokens):
+            scratch = torch.empty_like(tokens[:1])
+            for sample in tokens.split(1):
+                for block in self.blocks:
+                    assert isinstance(block, _Block)
+                    block.update(sample, scratch)
+            del scratch
+        else:
+            for block in self.blocks:
+                tokens = block(tokens)
+        return self._unembed(tokens)
+
+    def _embed(self, x: Tensor) -> Tensor:
+        config, (rows, columns) = self.config, self.config.patches
+        layer = self.patch_embed["proj"]
+        assert isinstance(layer, _Affine)
+        patches = x.unflatten(3, (columns, config.patch_columns))
+        patches = patches.unflatten(2, (rows, config.patch_rows)).permute(0, 2, 4, 1, 3, 5)
+        position = self.pos_embed.view(rows, columns, -1)
+        tokens = position.new_empty(len(x), *position.shape)
+        for band in self._bands(x):
+            embedded = dense(patches[:, band].flatten(3), layer.weight.flatten(1), layer.bias)
+            tokens[:, band] = embedded + position[band]
+        return tokens
+
+    def _unembed(self, tokens: Tensor) -> Tensor:
+        config, (rows, columns) = self.config, self.config.patches
+        patch = (config.patch_rows, config.patch_columns)
+        y = tokens.new_empty(len(tokens), config.out_channels, rows, patch[0], columns, patch[1])
+        for band in self._bands(tokens):
+            patches = dense(tokens[:, band], self.head.weight)  # there is no final norm
+            y[:, :, band] = patches.unflatten(3, (*patch, -1)).permute(0, 5, 1, 3, 2, 4)
+        return y.flatten(4).flatten(2, 3)
+
+    def _bands(self, x: Tensor) -> list[slice]:
+        """The rows of patches, cut into chunks where that is faster."""
+        rows, columns = self.config.patches
+        size = max(1, _CHUNK // columns) if is_cpu_inference(x) else rows
+        return [slice(first, first + size) for first in range(0, rows, size)]
+
+
+class PrecipitationAFNO(_Network):
+    """An :class:`AFNO` with one output, smoothed and clipped: ``log(1 + rain / 0.01 mm)``."""
+
+    def __init__(self, config: AFNOConfig) -> None:
+        super().__init__()
+        if config.out_channels != 1:
+            raise ModelError(
+                f"A precipitation network has one output channel; found {config.out_channels}."
+            )
+        self.config = config
+        self.backbone = AFNO(config)
+        self.conv = _Affine(1, 1, 3, 3)
+
+    def forward(self, x: Tensor) -> Tensor:
+        """One pass, giving (batch, 1, row, column)."""
+        y = functional.pad(self.backbone(x), (1, 1, 0, 0), mode="circular")
+        y = functional.pad(y, (0, 0, 1, 1))
+        rows, columns = x.shape[2:]
+        # Nine shifted copies: a GPU would run a convolution in reduced precision by default.
+        terms = (
+            self.conv.weight[0, 0, i, j] * y[..., i : i + rows, j : j + columns]
+            for i in range(3)
+            for j in range(3)
+        )
+        assert self.conv.bias is not None
+        return functional.relu(sum(terms, start=self.conv.bias))
