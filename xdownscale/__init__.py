@@ -7,10 +7,14 @@ from xdownscale._version import __version__ as __version__
 from xdownscale import accessor as accessor
 
 _EXPORTS = {
-    "standard": "standardize convert crop regrid accumulate aggregate",
+    "standard": "standardize convert crop regrid accumulate aggregate coarsen",
     "models": "load_model list_models fetch_weights Forecaster Downscaler",
     "forecasting": "forecast FourCastNet Persistence",
-    "downscaling": "downscale coarsen TerrainDownscaler ETEPS TorchDownscaler",
+    "downscaling": "downscale TerrainDownscaler ETEPS TorchDownscaler",
+    "correction": "correct QuantileMapping",
+    "regression": "predict StationMLP StationCNN SDSM UNet VNet ConditionalGAN",
+    "extremes": "return_levels",
+    "cyclones": "track_cyclones",
     "verification": "verify",
     "io": "open_dataset load_sample read_stations read_regions",
     "alerts": "warn Rule to_cap",

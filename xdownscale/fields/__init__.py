@@ -1,0 +1,1 @@
+"""What data means: quantities, units, times and intervals."""

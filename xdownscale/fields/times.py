@@ -1,0 +1,103 @@
+"""Time stamps and durations as whole seconds, in any calendar."""
+
+import datetime
+import re
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from numpy.typing import NDArray
+
+from xdownscale.errors import IntervalError, UnitsError
+from xdownscale.fields.units import value_in
+
+HOUR, DAY = 3600, 86400
+_EPOCH = "seconds since 1970-01-01"
+
+Duration = str | datetime.timedelta | np.timedelta64
+Seconds = NDArray[np.int64]
+
+
+def duration(value: Duration) -> int:
+    """Seconds in ``"6h"``, ``"1D"``, ``"10 min"`` or a timedelta."""
+    if isinstance(value, datetime.timedelta | np.timedelta64):
+        return round(np.timedelta64(value) / np.timedelta64(1, "s"))
+    problem = IntervalError(f"{value!r} is not a duration. Write it like '30min', '6h' or '1D'.")
+    if not isinstance(value, str) or not re.search("[a-zA-Z]", value):
+        raise problem
+    try:
+        return round(value_in(f"1{value}" if value.isalpha() else value, "s"))
+    except UnitsError:
+        raise problem from None
+
+
+def time_of_day(value: Duration | float | None) -> int:
+    """Seconds after 00 UTC, from an hour (9), a clock time (``"09:00"``) or a duration."""
+    if value is None:
+        return 0
+    clock = re.fullmatch(r"(\d\d?)(?::(\d\d))?(?::00)? ?(?:UTC|Z)?", str(value))
+    if clock:
+        offset = int(clock[1]) * HOUR + int(clock[2] or 0) * 60
+    elif isinstance(value, str | datetime.timedelta | np.timedelta64):
+        offset = duration(value)
+    else:
+        offset = round(value * HOUR)
+    if abs(offset) >= DAY:
+        raise IntervalError(f"day_start={value!r} is a day or more. Give an hour in UTC, like 9.")
+    return offset
+
+
+def seconds(stamps: Any) -> Seconds:
+    """Dates as seconds since 1970 in their own calendar, or durations as seconds."""
+    values = np.asarray(stamps)
+    if values.dtype.kind in "mM":
+        return (values.astype(f"{values.dtype.char}8[ms]").astype(np.int64) + 500) // 1000
+    if values.size and hasattr(values.flat[0], "calendar"):
+        import cftime
+
+        return np.rint(cftime.date2num(values, _EPOCH, values.flat[0].calendar)).astype(np.int64)
+    raise IntervalError(
+        f"The time coordinate holds {values.dtype} values, not dates. Give it CF units such as "
+        "'hours since 2000-01-01' and decode it with xarray.decode_cf, or assign dates to it."
+    )
+
+
+def dates(values: Any, like: Any) -> NDArray[Any]:
+    """The inverse of :func:`seconds`, in the type and calendar of the stamps ``like``."""
+    like = np.asarray(like)
+    if like.dtype.kind in "mM":
+        return np.asarray(values).astype(f"{like.dtype.char}8[s]").astype(like.dtype)
+    import cftime
+
+    return np.asarray(cftime.num2date(values, _EPOCH, like.flat[0].calendar))
+
+
+def month_starts(stamps: Any, later: Any = 0) -> Seconds:
+    """The first second of each stamp's month, or of the month ``later`` months on."""
+    values = np.asarray(stamps)
+    if values.dtype.kind == "M":
+        return seconds(values.astype("M8[M]") + later)
+    months = np.array([12 * t.year + t.month - 1 for t in values.flat]) + later
+    first = values.flat[0].replace(day=1, hour=0, minute=0, second=0, microsecond=0)
+    return seconds([first.replace(year=m // 12, month=m % 12 + 1) for m in months])
+
+
+def time_axis(data: xr.Dataset | xr.DataArray) -> str | None:
+    """``"lead_time"`` for a forecast, ``"time"`` for a series, None for neither; may be scalar."""
+    if "time" in data.dims and "time" in data.coords:
+        return "time"
+    return next((name for name in ("lead_time", "time") if name in data.coords), None)
+
+
+def valid_times(data: xr.Dataset | xr.DataArray) -> xr.DataArray | None:
+    """The dates that standard-form data is stamped with, whatever its layout."""
+    name = "valid_time" if time_axis(data) == "lead_time" else "time"
+    return data.coords.get(name)
+
+
+def regular_step(stamps: Seconds) -> int | None:
+    """The step of a series that may have gaps, or None if it has no clear one."""
+    steps, counts = np.unique(np.diff(np.unique(stamps)), return_counts=True)
+    if not steps.size or (steps % steps[0]).any() or counts[0] < counts.max():
+        return None
+    return int(steps[0])

@@ -1,0 +1,1 @@
+"""Where data lies: geometry, interpolation weights and regions."""

@@ -1,0 +1,9 @@
+"""The standard form, and the verbs that reshape data in space and time."""
+
+from xdownscale.standard.accumulate import accumulate
+from xdownscale.standard.coarsen import coarsen
+from xdownscale.standard.crop import crop
+from xdownscale.standard.regrid import regrid
+from xdownscale.standard.standardize import standardize
+
+__all__ = ["accumulate", "coarsen", "crop", "regrid", "standardize"]

@@ -1,0 +1,62 @@
+"""Lets each verb be written for Datasets, and take DataArrays and dask arrays too."""
+
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar, cast
+
+import numpy as np
+import xarray as xr
+
+from xdownscale.errors import InputError
+
+Data = TypeVar("Data", xr.Dataset, xr.DataArray)
+UNNAMED = "unnamed"
+
+
+def as_dataset(data: xr.Dataset | xr.DataArray) -> xr.Dataset:
+    """A Dataset as it is, or a DataArray as a Dataset of one variable."""
+    if isinstance(data, xr.DataArray):
+        name = UNNAMED if data.name is None else data.name
+        return data.drop_vars([name], errors="ignore").to_dataset(name=name)
+    if not isinstance(data, xr.Dataset):
+        raise InputError(
+            f"Expected an xarray Dataset or DataArray, but got {type(data).__name__}. Open files "
+            "with xd.open_dataset."
+        )
+    return data
+
+
+def like_input(result: xr.Dataset, data: Data) -> Data:
+    """A DataArray if the caller gave one and the result has one variable, else the Dataset."""
+    names = list(result.data_vars)
+    if isinstance(data, xr.DataArray) and len(names) == 1:
+        array = result[names[0]]
+        if "history" in result.attrs:
+            array = array.assign_attrs(history=result.attrs["history"])
+        return cast(Data, array.rename(None) if names[0] == UNNAMED else array)
+    return cast(Data, result)
+
+
+def is_lazy(array: Any) -> bool:
+    """Whether an array is a dask array."""
+    return hasattr(array, "dask")
+
+
+def elementwise(function: Callable[[Any], Any], variable: xr.Variable, dtype: Any) -> Any:
+    """Apply a NumPy function to the values now, or to each chunk at compute time."""
+    data = variable.data
+    if is_lazy(data):
+        return data.map_blocks(function, dtype=dtype, meta=np.empty((0,) * data.ndim, dtype))
+    return function(np.asarray(data))
+
+
+def float_type(variable: xr.Variable | xr.DataArray) -> np.dtype[Any]:
+    """The float type that holds a variable's values."""
+    return np.result_type(variable.dtype, np.float32)
+
+
+def grid_mapping(data: xr.Dataset) -> Hashable | None:
+    """The name of the variable that holds the CRS, if there is one."""
+    for name, variable in data.variables.items():
+        if not variable.ndim and {"grid_mapping_name", "crs_wkt"} & set(variable.attrs):
+            return name
+    return None

@@ -1,0 +1,137 @@
+"""Gives dimensions and coordinates their standard names. No point or stamp moves."""
+
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from xdownscale.errors import IntervalError, UnitsError
+from xdownscale.fields import times, units
+from xdownscale.grids.grid import find_coordinate
+from xdownscale.grids.spacing import LAT_ATTRS, LON_ATTRS
+from xdownscale.standard.containers import grid_mapping
+
+_LEVELS = ("level", "pressure_level", "isobaricinhpa", "isobaricinpa", "isobaric", "plev", "lev")
+_MEMBERS = ("member", "number", "realization", "ensemble", "ens", "ensemble_member", "member_id")
+_LEADS = ("lead_time", "step", "prediction_timedelta", "forecast_period", "leadtime")
+_STARTS = ("init_time", "forecast_reference_time", "reftime", "time")
+_TIMES = ("time", "valid_time", "xtime", "date", "datetime", "t")
+
+
+def standard_coordinates(data: xr.Dataset, init_time: Any = None) -> xr.Dataset:
+    """Rename the coordinates of space, level, member and time."""
+    data = _time(_level(_space(data)), init_time)
+    member = _find(data, _MEMBERS, among=data.dims)
+    return _rename(data, {member: "member"})
+
+
+def _find(data: xr.Dataset, names: tuple[str, ...], among: Any = None) -> Hashable | None:
+    held = {str(key).lower(): key for key in (data.coords if among is None else among)}
+    return next((held[name] for name in names if name in held), None)
+
+
+def _rename(data: xr.Dataset, names: dict[Any, str]) -> xr.Dataset:
+    names = {old: new for old, new in names.items() if old is not None and old != new}
+    return data.rename(names) if names else data
+
+
+def _space(data: xr.Dataset) -> xr.Dataset:
+    if (crs := grid_mapping(data)) is not None:
+        data = data.set_coords(crs)
+    lat, lon = find_coordinate(data, "latitude"), find_coordinate(data, "longitude")
+    if lat is None or lon is None:
+        return data
+    data = _rename(data.set_coords([lat, lon]), {lat: "lat", lon: "lon"})
+    y, x = data.variables["lat"].dims, data.variables["lon"].dims
+    if len(y) == len(x) == 1 and y != x:
+        swaps = {old: new for old, new in ((y[0], "lat"), (x[0], "lon")) if old != new}
+        data = data.swap_dims(swaps).drop_vars(swaps, errors="ignore") if swaps else data
+    elif len(y) == 1 and y == x and y[0] not in ("lat", "lon", "time"):
+        data = _rename(data, {y[0]: "station"})
+    elif len(y) == 2 and set(y) != {"y", "x"}:
+        data = _rename(data, {y[0]: "y", y[1]: "x"})
+    data = data.copy()
+    data.variables["lat"].attrs.update(LAT_ATTRS)
+    data.variables["lon"].attrs.update(LON_ATTRS)
+    return data
+
+
+def _level(data: xr.Dataset) -> xr.Dataset:
+    name = _find(data, _LEVELS)
+    if name is None or data[name].dtype.kind not in "iuf":
+        return data
+    level = data.variables[name]
+    in_pascals = level.values.max(initial=0) > 1100  # no level in hPa is
+    stated = level.attrs.get("units") or ("Pa" if in_pascals else "hPa")
+    try:
+        factors = units.conversion(units.parse(str(stated)), units.parse("hPa"))
+    except UnitsError:
+        factors = None
+    if factors is None:  # model levels or heights, which pass through
+        return data
+    values = level.values if factors[0] == 1 else np.round(level.values * factors[0], 4)
+    attrs = {"units": "hPa", "standard_name": "air_pressure", "positive": "down"}
+    return _rename(data, {name: "level"}).assign_coords(
+        level=(("level",) * level.ndim, values, attrs)
+    )
+
+
+def _time(data: xr.Dataset, init_time: Any) -> xr.Dataset:
+    lead = _find(data, _LEADS)
+    if lead is not None and not ("time" in data.dims and data[lead].dims == ("time",)):
+        return _forecast(_rename(data, {lead: "lead_time"}), init_time)
+    data = _rename(data, {_find(data, _TIMES): "time"})
+    if init_time is None:
+        return data
+    if "time" not in data.coords:
+        raise IntervalError("init_time= needs valid times or lead times, but the data has neither.")
+    start = _start(init_time, data["time"].values)
+    leads = (times.seconds(data["time"]) - times.seconds(start)).astype("m8[s]").astype("m8[ns]")
+    data = data.assign_coords(lead_time=(data["time"].dims, leads))
+    if "time" in data.dims:
+        data = data.swap_dims(time="lead_time")
+    return _forecast(data.rename(time="valid_time"), start)
+
+
+def _start(init_time: Any, like: Any) -> Any:
+    first = np.asarray(like).flat[0]
+    if isinstance(init_time, str) and hasattr(first, "calendar"):
+        return xr.date_range(init_time, periods=1, calendar=first.calendar, use_cftime=True).values[
+            0
+        ]
+    return init_time if hasattr(init_time, "calendar") else np.datetime64(init_time, "ns")
+
+
+def _forecast(data: xr.Dataset, init_time: Any) -> xr.Dataset:
+    lead = data.variables["lead_time"]
+    if lead.dtype.kind != "m":
+        if "units" not in lead.attrs:
+            raise IntervalError("The lead times have no units. Give them units, such as 'hours'.")
+        step = times.duration(f"1 {lead.attrs['units']}")
+        values = np.rint(lead.values * float(step)).astype("m8[s]").astype("m8[ns]")
+        data = data.assign_coords(lead_time=(lead.dims, values))
+    data = _rename(data, {_find(data, _STARTS): "init_time"})
+    if init_time is not None:
+        data = data.assign_coords(init_time=_start(init_time, data.coords.get("valid_time", 0)))
+    if "init_time" not in data.coords:
+        if "valid_time" not in data.coords:
+            raise IntervalError(
+                "The data has lead times but no start. Pass standardize(init_time='2023-05-15T18')."
+            )
+        first = times.seconds(data["valid_time"]).flat[0] - times.seconds(data["lead_time"]).flat[0]
+        data = data.assign_coords(init_time=times.dates(first, data["valid_time"]))
+    return with_valid_time(data)
+
+
+def with_valid_time(data: xr.Dataset) -> xr.Dataset:
+    """Set a forecast's ``valid_time`` from its ``init_time`` and ``lead_time``."""
+    start, lead = data.variables["init_time"], data.variables["lead_time"]
+    valid = xr.Variable(start.dims, times.seconds(start)) + xr.Variable(
+        lead.dims, times.seconds(lead)
+    )
+    stamps = times.dates(valid.values, start.values)
+    data = data.assign_coords(valid_time=(valid.dims, stamps, {"standard_name": "time"})).copy()
+    data.variables["init_time"].attrs = {"standard_name": "forecast_reference_time"}
+    data.variables["lead_time"].attrs = {"standard_name": "forecast_period"}
+    return data

@@ -1,0 +1,218 @@
+"""The boundary: every verb reads its input through :func:`standardize`."""
+
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from xdownscale.errors import MissingVariableError, choices
+from xdownscale.fields import times
+from xdownscale.fields.history import CONVENTIONS
+from xdownscale.fields.intervals import (
+    drop_unused_intervals,
+    interval_coords,
+    interval_names,
+    stated_statistic,
+)
+from xdownscale.fields.quantities import QUANTITIES, split_level
+from xdownscale.fields.times import Duration
+from xdownscale.standard import precipitation, values, variables
+from xdownscale.standard.containers import Data, as_dataset, like_input
+from xdownscale.standard.coordinates import standard_coordinates
+from xdownscale.standard.timing import Offsets, Timing, time_bounds, unknown_rate
+
+_ORDER = (
+    "init_time",
+    "member",
+    "time",
+    "lead_time",
+    "level",
+    ...,
+    "lat",
+    "lon",
+    "y",
+    "x",
+    "station",
+)
+
+
+def standardize(
+    data: Data,
+    *,
+    names: Mapping[str, str] | None = None,
+    units: Mapping[str, str] | str | None = None,
+    accumulation: Duration | None = None,
+    day_start: Duration | float | None = None,
+    init_time: Any = None,
+) -> Data:
+    """Put data in the standard form: known names, known units, and the interval of each value.
+
+    Points keep their order and time stamps their values. Variables that are not known
+    quantities pass through. The options say what the file does not.
+
+    Parameters
+    ----------
+    data
+        A Dataset or DataArray, in memory or lazy.
+    names
+        Your names mapped to ours, for variables or coordinates: ``{"RR": "tp"}``.
+    units
+        The units that variables are in, by either name: ``{"tp": "mm/day"}``. A plain string
+        serves where there is one quantity.
+    accumulation
+        What each precipitation value covers: a duration such as ``"1h"``, which ends at the
+        stamp (a day or more starts on the stamp's date); ``"next 3h"``, which starts at it;
+        ``"running"`` for totals since the start; ``"reset 6h"`` for running totals that restart.
+    day_start
+        The hour, in UTC, at which daily values begin on their date. -12 is noon the day before.
+    init_time
+        The start of the run, which turns a series of valid times into a forecast.
+
+    Examples
+    --------
+    >>> import xarray as xr, xdownscale as xd
+    >>> tas = xr.DataArray([20.0], dims="time", name="tas", attrs={"units": "degC"})
+    >>> result = xd.standardize(tas)
+    >>> result.name, result.item()
+    ('t2m', 293.15)
+    """
+    result = standard_dataset(
+        data,
+        names=names,
+        units=units,
+        accumulation=accumulation,
+        day_start=day_start,
+        init_time=init_time,
+    )
+    return like_input(result, data)
+
+
+def standard_dataset(
+    data: xr.Dataset | xr.DataArray,
+    *,
+    only: tuple[str, ...] | None = None,
+    names: Mapping[str, str] | None = None,
+    units: Mapping[str, str] | str | None = None,
+    accumulation: Duration | None = None,
+    day_start: Duration | float | None = None,
+    init_time: Any = None,
+) -> xr.Dataset:
+    """:func:`standardize`, always as a Dataset. Quantities not in ``only`` are never read."""
+    dataset, names = as_dataset(data), names or {}
+    variables.check_names(dataset, names)
+    places = {old: new for old, new in names.items() if not _quantity(new)}
+    dataset = standard_coordinates(dataset.rename(places) if places else dataset, init_time)
+    found = variables.recognise(dataset, names)
+    stated = _stated_units(units, found)
+    if only is not None:
+        found = {old: new for old, new in found.items() if _quantity(new) in only}
+        wanted = {*found, time_bounds(dataset)}
+        dataset = dataset.drop_vars([key for key in dataset.data_vars if key not in wanted])
+    dataset = variables.rename_variables(dataset, found)
+
+    timing = None
+    if times.time_axis(dataset):
+        timing = Timing(dataset, None if day_start is None else times.time_of_day(day_start))
+    originals = {new: str(old) for old, new in found.items()}
+    converted: dict[Hashable, xr.Variable] = {}
+    coords: dict[Hashable, xr.Variable] = {}
+    for key, variable in dataset.variables.items():
+        name, interval = str(key), None
+        if name in originals:
+            if name in stated:
+                variable = variable.copy(deep=False)
+                variable.attrs["units"] = stated[name]
+            variable, interval = _standard(name, originals[name], variable, timing, accumulation)
+            (coords if key in dataset.coords else converted)[key] = variable
+        elif (
+            timing
+            and key in dataset.data_vars
+            and stated_statistic(variable.attrs) not in (None, "point")
+        ):
+            interval = timing.of_state(name, variable.attrs)[1]
+        if timing and interval is not None:
+            axis = dataset.variables[timing.axis]
+            start, end = (np.broadcast_to(side, axis.size).reshape(axis.shape) for side in interval)
+            coords.update(interval_coords(name, axis, start, end).items())
+    result = _without_bounds(dataset.assign(converted).assign_coords(coords))
+    if flat := [name for name in originals if name not in QUANTITIES]:
+        result = variables.stack_levels(result, flat)
+    result = drop_unused_intervals(result).transpose(*_ORDER, missing_dims="ignore")
+    return result.assign_attrs(Conventions=CONVENTIONS)
+
+
+def _quantity(name: str) -> str | None:
+    return name if name in QUANTITIES else (split_level(name) or (None,))[0]
+
+
+def _stated_units(
+    units: Mapping[str, str] | str | None, found: Mapping[Hashable, str]
+) -> dict[str, str]:
+    """The ``units`` option, by standard name."""
+    known = {
+        **{new: new for new in found.values()},
+        **{str(old): new for old, new in found.items()},
+    }
+    if isinstance(units, str):
+        fields = [name for name in found.values() if name != "elevation"] or list(found.values())
+        if len(fields) != 1:
+            raise MissingVariableError(
+                f"units={units!r} needs exactly one known quantity, but found {fields}. Pass a "
+                f"mapping such as units={{'tp': {units!r}}}, with names= for unknown names."
+            )
+        return {fields[0]: units}
+    for name in units or {}:
+        if name not in known:
+            raise MissingVariableError(
+                f"units= names {name!r}, which is no known quantity of the data. "
+                f"{choices(name, known)} Or say what it is with names=."
+            )
+    return {known[name]: unit for name, unit in (units or {}).items()}
+
+
+def _standard(
+    name: str,
+    label: str,
+    variable: xr.Variable,
+    timing: Timing | None,
+    accumulation: Duration | None,
+) -> tuple[xr.Variable, Offsets | None]:
+    """One quantity in its standard units, with its interval unless it needs none."""
+    quantity, attrs = QUANTITIES[str(_quantity(name))], variable.attrs
+    scale, offset, rate = values.read_units(label, attrs.get("units"), quantity)
+    if name == "elevation":
+        first = {
+            dim: 0 for dim in variable.dims if dim in ("time", "lead_time", "init_time", "member")
+        }
+        variable = variable.isel(first)
+    result = values.rescaled(variable, scale, offset)
+    statistic, interval = quantity.statistic or stated_statistic(attrs) or "point", None
+    if name == "tp" and timing:
+        result, interval = precipitation.amounts(
+            result, attrs, timing, rate=rate, accumulation=accumulation
+        )
+    elif rate:
+        if accumulation is None:
+            raise unknown_rate()
+        result = result * times.duration(accumulation)
+    elif timing and name != "elevation":
+        statistic, interval = timing.of_state(name, attrs)
+    result = values.checked(label, result, variable, quantity)
+    if statistic == "point" or name == "elevation":
+        result.attrs.pop("cell_methods", None)
+        # Only a temperature's spacing is ever read as a mean, so only it records being an instant.
+        recorded = timing is not None and interval_names(name)[0] in timing.data.coords
+        return result, interval if name == "t2m" or recorded else None
+    if stated_statistic(attrs) != statistic:
+        result.attrs["cell_methods"] = f"time: {statistic}"
+    return result, interval
+
+
+def _without_bounds(data: xr.Dataset) -> xr.Dataset:
+    """Drop CF time bounds, which cannot differ between variables or follow a single one."""
+    data = data.drop_vars(time_bounds(data) or []).copy()
+    for key in {"time", "valid_time"} & set(data.coords):
+        data.variables[key].attrs.pop("bounds", None)
+        data.variables[key].encoding.pop("bounds", None)
+    return data

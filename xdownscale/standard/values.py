@@ -1,0 +1,73 @@
+"""Converts values to their standard units, and refuses the implausible ones."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from xdownscale.errors import UnitsError
+from xdownscale.fields import units
+from xdownscale.fields.quantities import Quantity
+from xdownscale.grids.axis import Array
+from xdownscale.standard.containers import elementwise, float_type
+
+_PACKING_NOISE = 0.5  # mm: less rain than zero by this much is rounding, more is a code
+_KEPT = ("grid_mapping", "cell_methods", "comment", "history")
+
+
+def read_units(name: str, stated: Any, quantity: Quantity) -> tuple[float, float, bool]:
+    """The scale and offset to standard units, and whether the result is still per second."""
+    remedy = f"State the right ones, as in standardize(units={{{name!r}: {quantity.units!r}}})."
+    if not str(stated or "").strip():
+        if quantity.name == "elevation":  # elevation rasters have no place for units
+            return 1.0, 0.0, False
+        raise UnitsError(f"{name!r} has no units. {remedy}")
+    try:
+        found, wanted = units.parse(str(stated)), units.parse(quantity.units)
+    except UnitsError:
+        raise UnitsError(f"{name!r} has the unknown units {stated!r}. {remedy}") from None
+    if factors := units.conversion(found, wanted):
+        return *factors, False
+    if quantity.name == "tp" and (factors := units.conversion(found.times_seconds(), wanted)):
+        return *factors, True
+    raise UnitsError(
+        f"{name!r} is in {stated!r}, which cannot be {quantity.long_name} in {quantity.units}. "
+        f"{remedy}"
+    )
+
+
+def rescaled(variable: xr.Variable, scale: float, offset: float) -> xr.Variable:
+    """``variable * scale + offset`` in floats, with no packing left to apply on saving."""
+    data = variable.data.astype(float_type(variable), copy=False)
+    data = data if scale == 1 else data * scale
+    return xr.Variable(variable.dims, data + offset if offset else data)
+
+
+def checked(
+    name: str, values: xr.Variable, original: xr.Variable, quantity: Quantity
+) -> xr.Variable:
+    """The values under the quantity's attributes, checked now or, with dask, at compute time."""
+    check = partial(_check, name, original.attrs.get("units"), quantity)
+    attrs = {
+        **quantity.attrs,
+        **{key: original.attrs[key] for key in _KEPT if key in original.attrs},
+    }
+    return xr.Variable(values.dims, elementwise(check, values, values.dtype), attrs)
+
+
+def _check(name: str, stated: Any, quantity: Quantity, values: Array) -> Array:
+    if not values.size:
+        return values
+    least, most = np.fmin.reduce(values, axis=None), np.fmax.reduce(values, axis=None)
+    low, high = quantity.plausible
+    rain = quantity.name == "tp"
+    no_data = quantity.name == "elevation" and least == -9999
+    if least < low - rain * _PACKING_NOISE or most > high or no_data:
+        raise UnitsError(
+            f"{name!r} runs from {least:g} to {most:g} {quantity.units} when read as "
+            f"{stated or quantity.units!r}; expected {low:g} to {high:g}, and no no-data code. "
+            f"If the units are wrong, state them with standardize(units={{{name!r}: ...}}). If a "
+            "code stands for missing values, mask it first, with data.where(data != code)."
+        )
+    return np.maximum(values, 0) if rain and least < 0 else values

@@ -1,0 +1,128 @@
+"""Recognises the quantities in a data set, and gives them their standard names."""
+
+from collections.abc import Hashable, Mapping
+
+import numpy as np
+import xarray as xr
+
+from xdownscale.errors import InputError, MissingVariableError, choices
+from xdownscale.fields.intervals import interval_names
+from xdownscale.fields.quantities import QUANTITIES, identify, split_level
+
+
+def recognise(data: xr.Dataset, names: Mapping[str, str]) -> dict[Hashable, str]:
+    """Map each variable that is a known quantity to its standard or flat (``t850``) name.
+
+    Where several could be one quantity, ``names`` wins, then the standard name itself, then a
+    known name, then the CF ``standard_name``; the others pass through.
+    """
+    claims: dict[str, list[tuple[int, Hashable]]] = {}
+    heights = [key for key in data.coords if identify(str(key), {}, on_levels=False) == "elevation"]
+    for key in [*data.data_vars, *(key for key in heights if key not in data.dims)]:
+        if claim := _claim(data, key, names):
+            claims.setdefault(claim[1], []).append((claim[0], key))
+    found = {}
+    for quantity, rivals in claims.items():
+        best = [key for rank, key in rivals if rank == min(rank for rank, _ in rivals)]
+        if len(best) > 1:
+            raise InputError(
+                f"Each of {best} could be {quantity!r}. Choose one with "
+                f"standardize(names={{{best[0]!r}: {quantity!r}}})."
+            )
+        found[best[0]] = quantity
+    return found
+
+
+def _claim(data: xr.Dataset, key: Hashable, names: Mapping[str, str]) -> tuple[int, str] | None:
+    name, variable = str(key), data.variables[key]
+    if name in names:
+        return 0, names[name]
+    if variable.dtype.kind not in "iuf":
+        return None
+    if flat := split_level(name):
+        return 2, f"{flat[0]}{flat[1]}"
+    layered = "level" in variable.dims
+    one_level = "level" in data.coords and not data["level"].ndim
+    for rank, label in ((2, name), (3, str(variable.attrs.get("standard_name", "")))):
+        surface = None if layered else identify(label, variable.attrs, on_levels=False)
+        upper = identify(label, variable.attrs, on_levels=True)
+        if upper and (layered or one_level):
+            return (1 if upper == name else rank), upper
+        if surface:
+            return (1 if surface == name else rank), surface
+        if upper == "z" and _is_static(variable):
+            return rank + 2, "elevation"
+        if upper:  # on a level that the file does not name, so not the 2 m quantity
+            return None
+    return None
+
+
+def _is_static(variable: xr.Variable) -> bool:
+    """Whether a geopotential with no level is the ground's, rather than one level's."""
+    kind = variable.attrs.get("GRIB_typeOfLevel")
+    if kind is not None:
+        return bool(kind == "surface")
+    ends = [variable.isel(time=end, missing_dims="ignore") for end in (0, -1)]
+    if "time" not in variable.dims or variable.sizes["time"] == 1:
+        return True
+    return bool(np.allclose(ends[0].values, ends[1].values, rtol=0, atol=2, equal_nan=True))
+
+
+def check_names(data: xr.Dataset, names: Mapping[str, str]) -> None:
+    """Refuse a ``names`` option that points at nothing."""
+    for old, new in names.items():
+        if old not in data.variables and old not in data.dims:
+            raise MissingVariableError(
+                f"names= maps your name to ours, but the data has no {old!r}. "
+                f"{choices(old, map(str, data.variables))}"
+            )
+        if (
+            old in data.data_vars
+            and new not in (*QUANTITIES, "lat", "lon")
+            and not split_level(new)
+        ):
+            raise InputError(
+                f"names= gives the unknown quantity {new!r}. {choices(new, QUANTITIES)}"
+            )
+
+
+def rename_variables(data: xr.Dataset, found: Mapping[Hashable, str]) -> xr.Dataset:
+    """Rename recognised variables, with their interval coordinates."""
+    moves: dict[Hashable, str] = {old: new for old, new in found.items() if old != new}
+    for old, new in list(moves.items()):
+        if new in data.variables and new not in moves:
+            moves[new] = f"{new}_original"
+        for before, after in zip(interval_names(old), interval_names(new), strict=True):
+            if before in data.coords and after not in data.coords:
+                moves[before] = after
+    return data.rename_vars(moves) if moves else data
+
+
+def stack_levels(data: xr.Dataset, flat: list[str]) -> xr.Dataset:
+    """Gather flat names such as ``t850`` on ``level``; a level that a quantity lacks is missing."""
+    if "level" in data.coords and not data["level"].ndim:
+        layered = [
+            key for key in data.data_vars if key in QUANTITIES and QUANTITIES[str(key)].on_levels
+        ]
+        single = data[layered].expand_dims("level")
+        data = data.drop_vars([*layered, "level"]).merge(single, compat="override", join="outer")
+    layers: dict[str, list[xr.DataArray]] = {}
+    for name in flat:
+        quantity, level = split_level(name) or ("", 0)
+        layers.setdefault(quantity, []).append(data[name].expand_dims(level=[level]))
+    data = data.drop_vars(flat)
+    stacks = {}
+    for quantity, parts in layers.items():
+        if quantity in data:
+            parts.append(
+                data[quantity].drop_sel(level=[p["level"].item() for p in parts], errors="ignore")
+            )
+        stacks[quantity] = xr.concat(parts, "level", coords="minimal", compat="override").sortby(
+            "level"
+        )
+    rest = data.drop_vars(stacks, errors="ignore")
+    merged = rest.merge(xr.Dataset(stacks), compat="override", join="outer").assign_attrs(
+        data.attrs
+    )
+    merged["level"].attrs = {"units": "hPa", "standard_name": "air_pressure", "positive": "down"}
+    return merged
