@@ -1,0 +1,216 @@
+"""The ``verify`` verb."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from xdownscale.errors import InputError
+from xdownscale.fields import times
+from xdownscale.fields.history import with_history
+from xdownscale.fields.intervals import interval_names
+from xdownscale.standard.align import match_points
+from xdownscale.standard.containers import as_dataset, grid_mapping
+from xdownscale.standard.coordinates import standard_coordinates
+from xdownscale.verification.evaluation import MIN_BLOCKS, Evaluation
+from xdownscale.verification.grouping import By, group_cases, time_blocks
+from xdownscale.verification.labelling import Labeller
+from xdownscale.verification.options import Request
+from xdownscale.verification.pairing import Input, Pairing, pair, read_inputs
+from xdownscale.verification.scores import Score
+from xdownscale.verification.space import Space
+
+
+def verify(
+    forecast: Input | Mapping[str, Input],
+    truth: Input,
+    *,
+    metrics: str | Score | Sequence[str | Score] | None = None,
+    by: Any = None,
+    thresholds: Mapping[str, Any] | Sequence[float | str] | None = None,
+    neighbourhoods: Sequence[int] | int | None = None,
+    quantiles: Sequence[float] | float | None = None,
+    climatology: Input | None = None,
+    baseline: Input | None = None,
+    block: int | times.Duration | None = None,
+    seed: int = 0,
+    weights: str | xr.DataArray | None = "area",
+) -> xr.Dataset:
+    """Score forecasts against the truth.
+
+    A sample counts only where the truth, every forecast and every member have a value. An event
+    is ``value >= threshold``. Scores that are not probabilistic use the ensemble mean.
+
+    Parameters
+    ----------
+    forecast
+        A forecast or a series, or several by name, which adds the dimension ``forecast``.
+    truth
+        A grid with the forecast's points, or stations, to which a gridded forecast is
+        interpolated. Shorter intervals are gathered into the forecast's.
+    metrics
+        Names, or `Score` objects. By default bias, MAE, RMSE, Pearson and wet/dry agreement,
+        and the main scores that the other options and an ensemble allow.
+    by
+        All that is kept: ``"lead_time"``, ``"init_time"``, ``"time"`` (valid time), ``"season"``,
+        ``"month"``, ``"year"``, ``"hour"``, another dimension, and ``"space"`` or regions. ``[]``
+        pools everything. By default lead times, and dimensions such as ``level``.
+    thresholds
+        By variable, in standard units or with their own: ``{"tp": [1, "10 mm"]}``. The default
+        for precipitation is 0.1 mm.
+    neighbourhoods
+        Widths in cells for ``"fss"``; by default 1, 3, 9 and 27.
+    quantiles
+        Levels for ``"pinball"``; by default 0.1, 0.5, 0.9 and 0.99.
+    climatology
+        The normal state for ``"acc"`` and ``"activity"``: fixed, a series, or on ``dayofyear``,
+        ``month``, ``season`` or ``hour``.
+    baseline
+        A forecast to beat. Adds ``_baseline``, ``_skill``, and a 95% interval in ``_skill_low``
+        and ``_skill_high``.
+    block
+        The bootstrap's block, as steps or a duration. By default the root of the number of steps.
+    seed
+        Seeds the bootstrap.
+    weights
+        ``"area"``, None for equal weights, or a field of weights to use in place of areas.
+
+    Returns
+    -------
+    xarray.Dataset
+        ``<variable>_<score>`` in the score's own units, and ``<variable>_count``. It is lazy if
+        any input is. `scorecard` lays it out as a table.
+
+    Examples
+    --------
+    >>> import xarray as xr, xdownscale as xd
+    >>> hours = {"time": xr.date_range("2023-05-16", periods=3, freq="h")}
+    >>> forecast = xr.DataArray([1.0, 2, 6], hours, name="tp", attrs={"units": "mm"})
+    >>> truth = xr.DataArray([1.0, 2, 3], hours, name="tp", attrs={"units": "mm"})
+    >>> xd.verify(forecast, truth)["tp_mae"].item()
+    1.0
+    """
+    several = isinstance(forecast, Mapping) and not isinstance(forecast, xr.Dataset)
+    named: Mapping[Any, Any] = forecast if several else {"": forecast}  # type: ignore[assignment]
+    if not named:
+        raise InputError("There is no forecast to verify. Pass one, or several by name.")
+    rivals = {f"the forecast {name}".strip(): data for name, data in named.items()}
+    rivals |= {} if baseline is None else {"the baseline": baseline}
+    data, names = read_inputs(rivals | {"the truth": truth})
+    observed, forecasts = data.pop("the truth"), list(data.values())
+    normals = xr.Dataset() if climatology is None else _normals(climatology, observed)
+    units = {name: str(observed[name].attrs.get("units", "1")) for name in names}
+    request = Request.of(
+        units, metrics, thresholds, neighbourhoods, quantiles, normals=tuple(normals.data_vars)
+    )
+    dims = {dim for one in forecasts for dim in (*one.dims, *{"lead_time"} & set(one.coords))}
+    dims -= set(Space.of(forecasts[0]).dims)
+    job = _Job(request, By.of(by, dims, Space.of(observed).dims), weights, block, seed)
+    parts = []
+    for name in names:
+        if request.scores(name, ensemble=False):
+            normal = normals[name] if request.needs_normal(name) else None
+            pairing = pair([one[name] for one in forecasts], observed[name], normal)
+            parts += job.score(name, pairing, several=several, baseline=baseline is not None)
+    result = xr.merge(parts, compat="override", join="outer", combine_attrs="override")
+    if several:
+        result = result.assign_coords(forecast=[str(name) for name in named])
+    histories = [
+        f"{label}: {line}" if len(data) > 1 else line
+        for label, one in zip(rivals, rivals.values(), strict=True)
+        for line in str(one.attrs.get("history", "")).splitlines()
+    ]
+    result.attrs = with_history({"history": "\n".join(histories)}, "verify")
+    return result
+
+
+def _normals(climatology: Input, truth: xr.Dataset) -> xr.Dataset:
+    return read_inputs({"the climatology": climatology, "the truth": truth})[0]["the climatology"]
+
+
+@dataclass(frozen=True)
+class _Job:
+    """The options that hold for every variable."""
+
+    request: Request
+    by: By
+    weights: str | xr.DataArray | None
+    block: int | times.Duration | None
+    seed: int
+
+    def score(
+        self, name: str, pairing: Pairing, *, several: bool, baseline: bool
+    ) -> list[xr.Dataset]:
+        reference, space = pairing.reference, pairing.space
+        cases = pairing.cases(members_apart="member" in (self.by.keys or ()))
+        coords = {
+            key: variable
+            for one in (*pairing.forecasts, reference)
+            for key, variable in one.coords.variables.items()
+            if key not in (*interval_names(name), grid_mapping(one.coords.to_dataset()))
+            and not str(key).endswith(("_start", "_end"))
+        }
+        groups = group_cases(coords, times.valid_times(reference), cases, self.by.keys)
+        weights, places, place_coords = self._places(reference, space)
+        fields = pairing.fields(cases, weights)
+        sizes = tuple(members.shape[-3] for members in fields.forecasts)
+        scores = self.request.scores(name, ensemble=max(sizes) > 1)
+        settings = self.request.settings(name, scores, space, sizes)
+        if places and any("wavelength" in score.axes for score in scores.values()):
+            raise InputError(
+                "A spectrum belongs to a whole field, but by= keeps cells or regions. Ask for it "
+                "in a call of its own, after crop if need be."
+            )
+        block_of, blocks = np.zeros_like(groups.labels), 0
+        if baseline:
+            block_of = time_blocks(reference, cases, self.block)
+            spanned = np.bincount(np.unique([groups.labels, block_of], axis=1)[0]).max()
+            block_of *= spanned >= MIN_BLOCKS
+            blocks = int(block_of.max()) + 1
+        units = str(reference.attrs.get("units", "1"))
+        labeller = Labeller(name, units, groups.sizes | places, several)
+        parts = []
+        for ranked in (False, True):  # ranks belong to the whole sample, so cannot be resampled
+            chosen = {k: v for k, v in scores.items() if (v.extent == "sample") == ranked}
+            if chosen:
+                resampled = 0 if ranked else blocks
+                evaluation = Evaluation(chosen, settings, sizes, baseline, resampled, self.seed)
+                results = evaluation.run(fields, groups.labels, groups.count, block_of)
+                part = labeller.label(evaluation, results)
+                parts.append(part.assign_coords(groups.coords | place_coords))
+        return parts
+
+    def _places(
+        self, reference: xr.DataArray, space: Space
+    ) -> tuple[Any, dict[Hashable, int], dict[Hashable, Any]]:
+        """The weights as `Fields` takes them, and the sizes and coordinates of what is kept."""
+        cell_weights = _cell_weights(self.weights, reference, space)
+        if self.by.space:
+            coords = space.coords(reference)
+            if crs := grid_mapping(reference.coords.to_dataset()):
+                coords[crs] = reference[crs].variable
+            return None, dict(zip(space.dims, space.shape, strict=True)), coords
+        if self.by.regions is None:
+            return cell_weights, {}, {}
+        raise NotImplementedError
+
+
+def _cell_weights(weights: Any, reference: xr.DataArray, space: Space) -> np.ndarray:
+    if weights is None:
+        return np.ones(space.plane)
+    if isinstance(weights, xr.DataArray):
+        field = standard_coordinates(as_dataset(weights.rename("weights")))["weights"]
+        if set(field.dims) <= set(Space.of(field).dims):
+            variable = match_points(field, reference).variable
+            sizes = dict(zip(space.dims, space.shape, strict=True))
+            values = np.nan_to_num(variable.set_dims(sizes).values.astype(float), posinf=-1)
+            if values.min() >= 0 and values.max() > 0:
+                return values.reshape(space.plane) / values.max()
+    elif isinstance(weights, str) and weights == "area":
+        return space.areas / space.areas.max()
+    raise InputError(
+        "weights= must be 'area', None, or a DataArray that varies only in space, with values "
+        "that are not negative and not all zero."
+    )
