@@ -1,0 +1,180 @@
+"""The share of each cell that lies inside a region, from exact areas."""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from xdownscale._support import require
+from xdownscale.errors import GridError
+from xdownscale.grids.axis import Array, Axis
+from xdownscale.grids.grid import Grid
+from xdownscale.grids.regions import Region
+from xdownscale.grids.sphere import KM_PER_DEGREE
+
+_SLIVER = 1e-4  # of the largest share: less comes of rounded coordinates, not of overlap
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """The cells that a region touches.
+
+    Attributes
+    ----------
+    cells
+        Flat indices into an array shaped like the grid.
+    share
+        The part of each of those cells that is inside the region; 1 for a station.
+    area
+        That part in km2; 1 for a station.
+    covered
+        The part of the region that is inside the grid.
+    """
+
+    cells: Array
+    share: Array
+    area: Array
+    covered: float
+
+
+def named_regions(regions: Any) -> dict[Hashable, Region]:
+    """Read ``regions=``: a mapping of names to regions, a sequence of regions, or one region."""
+    if isinstance(regions, str):
+        regions = [regions]
+    elif hasattr(regions, "index") and hasattr(regions, "crs"):  # a GeoPandas table or series
+        shapes = regions.geometry if regions.crs is None else regions.geometry.to_crs(4326)
+        regions = dict(zip(regions.index, shapes, strict=True))
+    elif isinstance(regions, Mapping) and regions.get("type") == "FeatureCollection":
+        regions = regions["features"]
+    if isinstance(regions, list | tuple) and not any(isinstance(r, int | float) for r in regions):
+        regions = {r if isinstance(r, str) else i: r for i, r in enumerate(regions)}
+    elif not isinstance(regions, Mapping) or isinstance(regions.get("type"), str):
+        regions = {"region": regions}
+    if not regions:
+        raise GridError("There are no regions. Pass shapes by name, as read_regions gives them.")
+    return {name: Region.of(region) for name, region in regions.items()}
+
+
+def shares(grid: Grid, region: Any) -> Array:
+    """The part of each cell, from 0 to 1, that is inside a region; shaped like the grid."""
+    found, dense = footprint(grid, region), np.zeros(grid.shape)
+    dense.flat[found.cells] = found.share
+    return dense
+
+
+def footprint(grid: Grid, region: Any) -> Footprint:
+    """The cells under anything that ``region=`` accepts, at a cost linear in their number."""
+    area = Region.of(region)
+    if grid.is_points:
+        cells = np.flatnonzero(area.contains(grid))
+        return Footprint(cells, np.ones(cells.size), np.ones(cells.size), float(cells.size > 0))
+    grid.require_cells("A region's share of each cell")
+    pieces, whole = _pieces(grid, area)
+    parts = [_rasterise(grid, rings) for rings in pieces]
+    cells, where = np.unique(
+        np.concatenate([np.zeros(0, np.intp), *(part[0] for part in parts)]), return_inverse=True
+    )
+    share = np.bincount(where, np.concatenate([[], *(part[1] for part in parts)])).clip(max=1)
+    real = share > _SLIVER * share.max(initial=0)
+    covered = sum(part[2] * _area(rings) for part, rings in zip(parts, pieces, strict=True)) / whole
+    cells, share = cells[real], np.round(share[real], 12)
+    return Footprint(cells, share, share * grid.areas.flat[cells], min(1.0, round(covered, 6)))
+
+
+def _pieces(grid: Grid, region: Region) -> tuple[list[list[Array]], float]:
+    """The rings of the region's parts near the grid, in its longitudes; and the region's area."""
+    outline = _rings(region.outline, region)
+    if not outline or not (whole := _area(outline)):
+        raise GridError(
+            f"The region at {region.south:g} N, {region.west:g} E has no area. Pass polygons; for "
+            "points use regrid."
+        )
+    west, south, east, north = (region.west, region.south, region.east, region.north)
+    if grid.separable:
+        (low, high), (left, right) = (axis.edges[[0, -1]] for axis in grid.axes)
+        longest = 0.25
+    else:
+        left, low, right, high = grid.bounds
+        longest = grid.spacing / KM_PER_DEGREE
+        wide = 2 * longest / np.cos(np.radians(min(max(-low, high), 85)))
+        left, right = left - wide, min(right + wide, left - wide + 360)
+        low, high = low - 2 * longest, high + 2 * longest
+    shapely, pieces = require("shapely", "geo"), []
+    shape = region.outline or shapely.box(west, south, east, north)
+    for turn in (-720, -360, 0, 360, 720):
+        if west < right + turn and east > left + turn and south < high and north > low:
+            within = left + turn <= west and east <= right + turn and low <= south and north <= high
+            frame = shapely.box(left + turn, low, right + turn, high)
+            part = shape if within else shapely.intersection(shape, frame)
+            if rings := _rings(part, region, longest):
+                pieces.append([ring - (turn, 0) for ring in rings])
+    return pieces, whole
+
+
+def _rings(shape: Any, box: Region, longest: float = 0.25) -> list[Array]:
+    """Closed rings of (lon, lat) with short sides; holes run against their outlines."""
+    shapely = require("shapely", "geo")
+    if shape is None:
+        shape = shapely.box(box.west, box.south, box.east, box.north)
+    parts = shapely.get_parts(shapely.get_parts(shape))
+    polygons = shapely.normalize(shapely.segmentize(parts[shapely.area(parts) > 0], longest))
+    return [shapely.get_coordinates(ring) for ring in shapely.get_rings(polygons)]
+
+
+def _area(rings: list[Array]) -> float:
+    return abs(sum(np.trapezoid(np.sin(np.radians(r[:, 1])), r[:, 0]) for r in rings))
+
+
+def _along(axis: Axis, values: Array) -> Array:
+    return np.interp(axis.measure(values), axis.measure(axis.edges), np.arange(axis.size + 1.0))
+
+
+def _rasterise(grid: Grid, rings: list[Array]) -> tuple[Array, Array, float]:
+    """Cells, their shares, and the part of the rings' area that falls on the grid."""
+    lon, lat = np.concatenate(rings).T
+    if grid.separable:
+        y, x = _along(grid.axes[0], lat), _along(grid.axes[1], lon)
+    else:
+        y, x = (
+            (position + 0.5).clip(-size, 2 * size)
+            for position, size in zip(grid.locate(Grid(lat, lon, ("p",))), grid.shape, strict=True)
+        )
+    top, left = int(np.floor(y.min())), int(np.floor(x.min()))
+    share = _scan(y - top, x - left, np.cumsum([len(ring) for ring in rings]) - 1)
+    row, column = np.nonzero(share > 1e-12)
+    share, row, column = share[row, column], row + top, column + left
+    rows, columns = grid.sorted_shape
+    on = (row >= 0) & (row < rows) & (column >= 0) & (column < columns)
+    row, column = row[on], column[on]
+    if grid.separable:
+        row, column = grid.axes[0].order[row], grid.axes[1].order[column]
+    return row * grid.shape[1] + column, share[on], share[on].sum() / (share.sum() or 1)
+
+
+def _scan(y: Array, x: Array, ring_ends: Array) -> Array:
+    """The area of each unit square inside the rings.
+
+    The outline is cut where it crosses a grid line. Each piece adds its signed height to all
+    that lies to its right, so a running sum along the rows leaves the area inside.
+    """
+    vertex = np.arange(float(y.size))
+    drawn = np.ones(y.size, bool)
+    drawn[ring_ends] = False  # the jump from one ring to the next
+    cuts = [vertex]
+    for values in (y, x):
+        start, stop = values[:-1], values[1:]
+        first = np.floor(np.minimum(start, stop)) + 1
+        count = ((np.ceil(np.maximum(start, stop)) - first).clip(0) * drawn[:-1]).astype(np.intp)
+        side = np.repeat(np.arange(count.size), count)
+        line = first[side] + np.arange(side.size) - (np.cumsum(count) - count)[side]
+        cuts.append(side + (line - start[side]) / (stop - start)[side])
+    along = np.sort(np.concatenate(cuts))
+    middle = (along[1:] + along[:-1]) / 2
+    height = np.diff(np.interp(along, vertex, y)) * drawn[middle.astype(np.intp)]
+    row, across = np.interp(middle, vertex, y).astype(np.intp), np.interp(middle, vertex, x)
+    column = across.astype(np.intp)
+    steps = np.zeros((int(y.max()) + 1, int(x.max()) + 2))
+    np.add.at(steps, (row, column), height * (1 - across + column))
+    np.add.at(steps, (row, column + 1), height * (across - column))
+    return np.abs(np.cumsum(steps, axis=1))

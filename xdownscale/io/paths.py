@@ -1,0 +1,41 @@
+"""Turns a path, several paths or a pattern into the files that they name."""
+
+import glob
+from collections.abc import Iterable
+from os import PathLike
+from pathlib import Path
+
+from xdownscale.errors import InputError, MissingFileError
+
+Source = str | PathLike[str]
+
+
+def find_paths(sources: Source | Iterable[Source]) -> list[Path]:
+    """Each file once, in the order given; a pattern's matches are sorted."""
+    found: list[Path] = []
+    for source in (
+        sources if isinstance(sources, Iterable) and not isinstance(sources, str) else [sources]
+    ):
+        if not isinstance(source, str | PathLike):
+            raise InputError(
+                f"Expected a path, but got {type(source).__name__}. For data that is already "
+                "open, use xd.standardize."
+            )
+        path = Path(source).expanduser()
+        matches = (
+            [path] if path.exists() else sorted(map(Path, glob.glob(str(path), recursive=True)))
+        )  # noqa: PTH207
+        if not matches:
+            raise MissingFileError(f"No file matches {str(source)!r} (from {Path.cwd()}).")
+        found += matches
+    if not found:
+        raise MissingFileError("The list of files is empty.")
+    return list(dict.fromkeys(path.absolute() for path in found))
+
+
+def one_path(source: Source) -> Path:
+    """The one file that ``source`` names."""
+    paths = find_paths(source)
+    if len(paths) > 1:
+        raise InputError(f"{str(source)!r} matches {len(paths)} files; expected one.")
+    return paths[0]
