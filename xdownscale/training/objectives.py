@@ -1,0 +1,81 @@
+"""What a training step updates. A GAN has two objectives, which take turns."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from xdownscale.training.processes import Processes
+
+
+class Objective:
+    """A loss, and the parameters that AdamW moves to lower it.
+
+    Another optimiser is a subclass with its own :meth:`update`, :meth:`state` and :meth:`restore`.
+
+    Parameters
+    ----------
+    name
+        Its name in the history.
+    loss
+        From a batch to a scalar.
+    groups
+        AdamW's parameter groups: ``params``, ``lr`` and, if wanted, ``weight_decay``.
+    """
+
+    def __init__(
+        self, name: str, loss: Callable[[Any], Tensor], groups: Sequence[Mapping[str, Any]]
+    ) -> None:
+        self.name, self.loss = name, loss
+        free = [
+            {**group, "params": [p for p in group["params"] if p.requires_grad]} for group in groups
+        ]
+        self.optimizer = torch.optim.AdamW(free, betas=(0.9, 0.99), weight_decay=0.0, fused=True)
+        self.rates = [group["lr"] for group in free]
+        self.parameters: list[nn.Parameter] = [p for group in free for p in group["params"]]
+        self.scaler: torch.amp.GradScaler | None = None
+
+    def update(
+        self, batches: Sequence[Any], *, rate: float, mixed: bool, processes: Processes
+    ) -> float:
+        """Take one step on the mean loss of ``batches``, at ``rate`` times the learning rates."""
+        device = processes.device.type
+        half = (
+            torch.float16
+            if device == "cuda" and not torch.cuda.is_bf16_supported()
+            else torch.bfloat16
+        )
+        if self.scaler is None:
+            self.scaler = torch.amp.GradScaler(device, enabled=mixed and half == torch.float16)
+        self.optimizer.zero_grad()
+        total = 0.0
+        for batch in batches:
+            with torch.autocast(device, dtype=half, enabled=mixed):
+                loss = self.loss(batch) / len(batches)
+            if loss.requires_grad:
+                self.scaler.scale(loss).backward(inputs=self.parameters)
+            total += loss.item()
+        processes.average_gradients(self.parameters)
+        if all(parameter.grad is None for parameter in self.parameters):
+            return total
+        for group, base in zip(self.optimizer.param_groups, self.rates, strict=True):
+            group["lr"] = base * rate
+        self.scaler.unscale_(self.optimizer)
+        if nn.utils.clip_grad_norm_(self.parameters, 1.0).isfinite():
+            self.scaler.step(self.optimizer)
+        self.scaler.update()
+        return total
+
+    def state(self) -> dict[str, Tensor]:
+        """The optimiser's memory, for a checkpoint."""
+        held = self.optimizer.state_dict()["state"]
+        return {f"{index}.{key}": value for index in held for key, value in held[index].items()}
+
+    def restore(self, state: Mapping[str, Tensor]) -> None:
+        """Take back what :meth:`state` gave."""
+        held: dict[int, dict[str, Tensor]] = {}
+        for name, value in state.items():
+            index, key = name.split(".")
+            held.setdefault(int(index), {})[key] = value
+        self.optimizer.load_state_dict({**self.optimizer.state_dict(), "state": held})
