@@ -112,14 +112,14 @@ class Run:
     Attributes
     ----------
     variables
-        The standard names wanted, or None for the model's default. A model may give more.
+        The names wanted: standard ones, or flat ones such as ``t850``. A model may give more.
     device
         The caller's ``device``, for :func:`pick_device`.
     rng
         The source of one ensemble member's noise, or None for an unperturbed run.
     """
 
-    variables: tuple[str, ...] | None = None
+    variables: tuple[str, ...]
     device: Any = None
     rng: np.random.Generator | None = None
 
@@ -127,34 +127,47 @@ class Run:
 class Forecaster(Model):
     """Base of the models that step the weather forward. A subclass supplies :meth:`rollout`.
 
-    :func:`forecast` does the rest: it reads the input, picks the start, cuts out the region,
-    loops over starts and members, and labels the result.
+    :func:`forecast` does the rest: it reads the input, picks the start, loops over starts and
+    members, cuts out the region, and labels the result.
 
     Attributes
     ----------
     step
         The time between two states.
+    uses_past
+        Whether the model is given every time up to the start, rather than the start alone.
     makes_members
         Whether :meth:`rollout` draws on ``run.rng``, so that ``members=`` gives an ensemble.
     """
 
     kind = "forecaster"
     step: np.timedelta64 = np.timedelta64(6, "h")
-    makes_members: ClassVar[bool] = False
+    uses_past: bool = False
+    makes_members: bool = False
 
-    def prepare(self, past: xr.Dataset, run: Run) -> Any:
-        """Turn the input into what :meth:`rollout` starts from; called once for each start.
+    def inputs(self, variables: tuple[str, ...]) -> tuple[str, ...] | None:
+        """The names to read in order to forecast ``variables``; None reads everything."""
+        return None
 
-        ``past`` is in the standard form, may be lazy, and ends at the start: it holds nothing
-        later. By default it is handed on as it is.
+    def outputs(self) -> tuple[str, ...] | None:
+        """The names that the model can give, with levels as in ``t850``; None if that varies."""
+        return None
+
+    def prepare(self, data: xr.Dataset, run: Run) -> Any:
+        """Turn the input into what :meth:`rollout` starts from, once for all perturbations.
+
+        ``data`` is in the standard form and may be lazy. It is one member's state at the start,
+        or with ``uses_past`` a series that ends there. By default it is handed on as it is.
         """
-        return past
+        return data
 
     def rollout(self, start: Any, run: Run) -> Iterator[xr.Dataset]:
         """Yield the state after one step, two steps and so on; only those needed are drawn.
 
-        Each state has standard names and units and no time dimension. ``tp`` is the rain in mm
-        during the step that has just ended. ``start`` is shared by members: do not change it.
+        Each state has standard or flat names, standard units and no time dimension. ``tp`` is the
+        rain in mm during the step that has just ended. A model whose timing differs from that
+        gives scalar coordinates: ``lead_time``, or an interval such as ``tp_start`` and
+        ``tp_end``. ``start`` is shared by members, so it must not be changed.
         """
         raise NotImplementedError(f"{type(self).__name__} must define rollout(start, run).")
 

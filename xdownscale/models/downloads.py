@@ -121,7 +121,7 @@ def download(
                 file.unlink()
         # `receive` has checked the hash, with a fuller message than Pooch's.
         registry: dict[str, Any] = {name: None}
-        pooch.Pooch(folder, "", registry, {name: url}).fetch(name, downloader=receive)  # type: ignore[arg-type]
+        pooch.Pooch(folder, "", registry, {name: url}).fetch(name, downloader=receive)
     except TransferError as error:
         raise TransferError(f"{error}{damaged}", error.status, error.wrong_hash) from error
     except OSError as error:
@@ -157,25 +157,24 @@ def _transfer(
             headers={"Accept-Encoding": "identity", **(headers or {})},
             hooks={"response": lambda reply, **_: replies.append(reply)},
         )
+        failure = None
         try:
             get(url, output, None)
-            broken = False
-        except requests.HTTPError as error:
-            reply = replies[-1]
-            raise TransferError(
-                f"{url} answered HTTP {reply.status_code} {reply.reason}. Check the address, "
-                "or try again later.",
-                status=reply.status_code,
-            ) from error
         except requests.RequestException as error:
-            if not replies or replies[-1].is_redirect:
-                raise TransferError(
-                    f"Could not reach {url} ({type(error).__name__}). Check the network "
-                    "connection and any proxy."
-                ) from error
-            broken = True
-    promised = int(replies[-1].headers.get("Content-Length", 0))
-    if broken or output.tell() < promised:
+            failure = type(error).__name__  # not chained: a dask worker could not send it back
+    if not replies or replies[-1].is_redirect:
+        raise TransferError(
+            f"Could not reach {url} ({failure}). Check the network connection and any proxy."
+        )
+    reply = replies[-1]
+    if not reply.ok:
+        raise TransferError(
+            f"{url} answered HTTP {reply.status_code} {reply.reason}. Check the address, or try "
+            "again later.",
+            status=reply.status_code,
+        )
+    promised = int(reply.headers.get("Content-Length", 0))
+    if failure or output.tell() < promised:
         whole = f" its {promised:,} bytes had arrived" if promised else " its end"
         raise TransferError(f"The download of {url} was cut off before{whole}. Try again.")
 

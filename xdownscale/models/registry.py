@@ -77,7 +77,7 @@ def resolve(model: str | PathLike[str] | Model, kind: type[Kind]) -> Kind:
         if isinstance(model, str) and model in catalogue.NAMES:  # refuse before any download
             _check_kind(catalogue.find_class(catalogue.NAMES[model]), repr(model), kind)
         if _is_name(model) or is_url(model):
-            model = _load_shared(model, cache_folder())
+            model = _load_shared(str(model), cache_folder())
         else:
             file = _local_file(model).resolve()
             status = file.stat()

@@ -142,7 +142,7 @@ def _shipped(file: str) -> Path:
     store = pooch.Pooch(SHIPPED_FOLDER, "", allow_updates=False)
     try:
         store.load_registry(SHIPPED_FOLDER / "registry.txt")
-        return Path(store.fetch(file, downloader=refuse))  # type: ignore[arg-type]
+        return Path(store.fetch(file, downloader=refuse))
     except (OSError, ValueError) as error:
         raise ModelError(
             f"{SHIPPED_FOLDER / file}, which ships with xdownscale, is missing or does not have "

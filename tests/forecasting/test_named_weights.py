@@ -1,0 +1,127 @@
+"""The published models' real download path, against a server on this machine."""
+
+import hashlib
+import shutil
+
+import pytest
+import xarray as xr
+
+import xdownscale as xd
+from tests.models.server import CutOff, refusing, serving
+from xdownscale.errors import DownloadError
+from xdownscale.models import cache_folder, weights
+
+NERSC = "/fourcastnet/nersc/backbone.ckpt"
+ZIP = "/fourcastnet/nvidia/precipitation_afno.zip"
+# Each published file, with its stand-in from the `tiny` fixture and from the reference data.
+STAND_INS = {
+    NERSC: ("backbone.ckpt", "fcn20/backbone.ckpt"),
+    ZIP: ("rain.zip", "precipitation_afno.zip"),
+    "/fourcastnet/ecmwf/backbone.ckpt": ("backbone.ckpt", "fcn20/backbone.ckpt"),
+    "/fourcastnet/ecmwf/precip.ckpt": ("precip.ckpt", "fcn20/precip.ckpt"),
+    "/fourcastnet/ecmwf/global_means.npy": ("means.npy", "fcn20/global_means.npy"),
+    "/fourcastnet/ecmwf/global_stds.npy": ("stds.npy", "fcn20/global_stds.npy"),
+    "/fourcastnet-26/nvidia/fcn.mdlus": ("fcn.mdlus", "fcn26/fcn.mdlus"),
+    "/fourcastnet-26/nvidia/global_means.npy": ("means26.npy", "fcn26/global_means.npy"),
+    "/fourcastnet-26/nvidia/global_stds.npy": ("stds26.npy", "fcn26/global_stds.npy"),
+}
+PUBLISHED = weights.PUBLISHED
+
+
+@pytest.fixture
+def publish(monkeypatch):
+    """Serves stand-ins, and points every address and published hash at them."""
+
+    def start(folder, column):
+        server.files = {key: (folder / own[column]).read_bytes() for key, own in STAND_INS.items()}
+
+        def local(remote):
+            sha256 = hashlib.sha256(server.files[f"/{remote.name}"]).hexdigest()
+            return remote._replace(
+                url=f"{server.url}/{remote.name}", sha256=remote.sha256 and sha256
+            )
+
+        table = {
+            name: [[{k: local(v) for k, v in source.items()} for source in part] for part in parts]
+            for name, parts in PUBLISHED.items()
+        }
+        monkeypatch.setattr(weights, "PUBLISHED", table)
+        return server
+
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with serving() as server:
+        yield start
+
+
+@pytest.fixture
+def server(publish, tiny):
+    return publish(tiny.folder, 0)
+
+
+def test_the_default_model_is_fetched_once_from_its_first_sources(server, model, state):
+    result = state.ews.forecast(2)
+    xr.testing.assert_equal(result, state.ews.forecast(2, model=model))
+    assert f"forecast with fourcastnet (weights {model.fingerprint()})" in result.history
+    assert xd.load_model("fourcastnet", perturbation=0.1).perturbation == 0.1
+    assert server.requests == [NERSC, ZIP]
+
+
+@pytest.mark.parametrize("name", ["fourcastnet", "fourcastnet-26"])
+def test_nvidias_reference_files_come_through_the_download(publish, data_dir, name):
+    root = data_dir / "fourcastnet"
+    publish(root, 1)
+    result = xr.load_dataset(root / "input.nc").ews.forecast(4, model=name, init_time="2018-10-07")
+    folder = root / ("fcn26" if name.endswith("26") else "fcn20")
+    expected = xr.load_dataset(folder / "expected.nc")
+    assert abs(result.t2m.values - expected.t2m.values).max() < 1e-3
+    assert result.tp.values[1:] == pytest.approx(1000 * expected.tp.values[:3], 1e-4, 1e-6)
+
+
+@pytest.mark.parametrize("failures", [{NERSC: 503}, {ZIP: 403}, {NERSC: 404, ZIP: b"<html>"}])
+def test_the_second_source_gives_the_same_model_with_a_warning(server, model, failures):
+    server.files |= failures
+    with pytest.warns(UserWarning, match="ecmwf.*instead, for which no hash is published"):
+        assert xd.load_model("fourcastnet").fingerprint() == model.fingerprint()
+    server.requests.clear()
+    xd.fetch_weights("fourcastnet")
+    assert server.requests == []
+
+
+def test_a_wrong_hash_stops_rather_than_take_an_unchecked_copy(server, state):
+    server.files[NERSC] = server.files[NERSC][:-1] + b"x"
+    with pytest.raises(DownloadError, match=r"(?s)corrupt.*SHA-256.*from_files"):
+        state.ews.forecast(1)
+    assert server.requests == [NERSC]
+    assert not any(path.is_file() for path in cache_folder().rglob("*"))
+
+
+@pytest.mark.parametrize("announced", [True, False])
+def test_cut_off_files_without_a_hash_are_refused(server, state, announced):
+    for path in (ZIP, "/fourcastnet/ecmwf/precip.ckpt"):
+        server.files[path] = CutOff(server.files[path], announced)
+    with pytest.raises(DownloadError, match=r"(?s)zip.*cut off.*precip\.ckpt.*cut off"):
+        state.ews.forecast(1)
+    assert [path.name for path in cache_folder().rglob("*") if path.is_file()] == ["backbone.ckpt"]
+
+
+def test_no_network_names_the_cause_and_the_ways_round(server, state, monkeypatch):
+    with refusing() as url:
+        monkeypatch.setenv("XDOWNSCALE_MIRROR", url)
+        with pytest.raises(DownloadError, match=r"(?s)Could not reach.*fetch_weights.*persistence"):
+            state.ews.forecast(1)
+    assert server.requests == []
+
+
+def test_a_cache_fetched_ahead_serves_as_a_cache_or_a_mirror(server, tmp_path, monkeypatch):
+    assert len(xd.fetch_weights("fourcastnet-26")) == 4
+    copy = shutil.copytree(cache_folder(), tmp_path / "copy")
+    for record in copy.rglob("*.sha256"):  # as if the files had been fetched by hand
+        record.unlink()
+    with serving() as mirror:
+        mirror.files = {f"/weights{path}": content for path, content in server.files.items()}
+        server.requests.clear()
+        for cache, source in [("copy", ""), ("a", str(copy)), ("b", f"{mirror.url}/weights/")]:
+            monkeypatch.setenv("XDOWNSCALE_CACHE", str(tmp_path / cache))
+            monkeypatch.setenv("XDOWNSCALE_MIRROR", source)
+            assert len(xd.load_model("fourcastnet-26").channels) == 26
+    assert (len(mirror.requests), server.requests) == (4, [])

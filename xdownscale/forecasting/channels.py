@@ -1,0 +1,133 @@
+"""Single fields by flat name, such as ``t2m`` or ``t850``, as networks take and give them."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import xarray as xr
+
+from xdownscale.errors import GridError, InputError, MissingVariableError, choices
+from xdownscale.fields.humidity import relative_humidity
+from xdownscale.fields.quantities import QUANTITIES, identify, split_level
+from xdownscale.grids.grid import Grid
+from xdownscale.standard.align import match_points
+
+
+def standard_name(name: str) -> str:
+    """The standard or flat spelling of a name (``u10m`` is ``u10``); an unknown one as it is."""
+    if flat := split_level(name):
+        return f"{flat[0]}{flat[1]}"
+    return identify(name, {}, on_levels=False) or identify(name, {}, on_levels=True) or name
+
+
+def quantity_of(name: str) -> str:
+    """``t`` for ``t850``; any other name as it is."""
+    return (split_level(name) or (name,))[0]
+
+
+def expand(names: Iterable[str], offered: Sequence[str], model: str) -> tuple[str, ...]:
+    """The offered names that ``names`` stand for: ``t`` is ``t`` on every level offered."""
+    found = []
+    for name in names:
+        matches = [offer for offer in offered if name in ("all", offer, quantity_of(offer))]
+        if not matches:
+            rain = " Rain needs a precipitation network, as in from_files(precipitation=...)."
+            raise MissingVariableError(
+                f"{model} does not give {name!r}. {choices(name, offered)}{rain * (name == 'tp')}"
+            )
+        found += matches
+    return tuple(dict.fromkeys(found))
+
+
+def sources(names: Iterable[str]) -> tuple[tuple[str, ...], set[int] | None]:
+    """The quantities that :func:`pick` may read for ``names``, and their levels (None for all)."""
+    quantities, levels, every_level = set(), set(), False
+    for name in names:
+        quantities.add(quantity_of(name))
+        if flat := split_level(name):
+            levels.add(flat[1])
+        every_level |= name in QUANTITIES and QUANTITIES[name].on_levels
+    if "r" in quantities:
+        quantities |= {"q", "t"}
+    return tuple(quantities), None if every_level else levels
+
+
+def pick(data: xr.Dataset, name: str) -> xr.DataArray | None:
+    """One field of standard-form data, or None. Relative humidity comes from ``q`` if need be."""
+    if name in data.variables:
+        return data[name]
+    flat = split_level(name)
+    if flat is None:
+        return None
+    quantity, level = flat
+    if quantity in data and "level" in data[quantity].coords:
+        layers = data[quantity] if data["level"].ndim else data[quantity].expand_dims("level")
+        if level in layers["level"].values:
+            layer = layers.sel(level=level, drop=True).compute()
+            if (
+                layer.notnull().any()
+            ):  # quantities share `level`, and are padded where they lack one
+                return layer
+    if quantity == "r":
+        q, t = pick(data, f"q{level}"), pick(data, f"t{level}")
+        if q is not None and t is not None:
+            return q.copy(data=relative_humidity(q, t, 100.0 * level).data).drop_attrs(deep=False)
+    return None
+
+
+def read_channels(
+    data: xr.Dataset, names: Sequence[str], grid: xr.Dataset, model: str
+) -> np.ndarray:
+    """A new float32 array (channel, lat, lon) of complete fields on the model's own grid.
+
+    Parameters
+    ----------
+    data
+        One state in the standard form.
+    names
+        The channels, in order.
+    grid
+        The model's ``lat`` and ``lon``. The data may hold them in any order or convention.
+    model
+        The model's name, for errors.
+    """
+    data = data.compute()  # at once, as a stored chunk may hold every level
+    fields = {name: pick(data, name) for name in names}
+    if missing := [name for name, field in fields.items() if field is None]:
+        humidity = " (or q and t on the same level)" if "r" in map(quantity_of, missing) else ""
+        raise MissingVariableError(
+            f"{model} needs {', '.join(missing)}{humidity}, which the data lacks. It starts from "
+            f"{', '.join(names)}, as flat names or on pressure levels. Add what is missing, or "
+            "say what a variable is with standardize(names=...). On regional data, use "
+            "model='persistence'."
+        )
+    values = np.empty((len(names), grid.sizes["lat"], grid.sizes["lon"]), np.float32)
+    for channel, (name, field) in zip(values, fields.items(), strict=True):
+        assert field is not None
+        channel[...] = on_grid(field, grid, model)
+        if gaps := channel.size - np.count_nonzero(np.isfinite(channel)):
+            raise InputError(
+                f"{name!r} is missing at {gaps} of {channel.size} points. {model} needs complete "
+                "fields, as one gap would spread over the globe. Fill them, or start elsewhere."
+            )
+    return values
+
+
+def on_grid(field: xr.DataArray, grid: xr.Dataset, model: str) -> np.ndarray:
+    """The values of one field, (lat, lon), in the order of the model's grid."""
+    theirs = Grid.of(field)
+    others = [dim for dim in field.dims if dim not in theirs.dims]
+    if several := [dim for dim in others if field.sizes[dim] > 1]:
+        raise InputError(
+            f"{field.name!r} varies along {several}; {model} starts from a single field. "
+            f"Select one, as in data.isel({several[0]}=0)."
+        )
+    try:
+        return match_points(field.squeeze(others, drop=True), grid).transpose("lat", "lon").values
+    except GridError:
+        lat, lon = grid["lat"].values, grid["lon"].values
+        raise GridError(
+            f"{model} needs the whole globe on its own grid: {lat.size} x {lon.size} points, "
+            f"{360 / lon.size:g} degrees apart, from {lat[0]:g} to {lat[-1]:g} N (a row at the "
+            f"south pole is ignored). The data has {theirs}. Put global data on that grid with "
+            "data.ews.regrid(model.grid); on regional data, use model='persistence'."
+        ) from None

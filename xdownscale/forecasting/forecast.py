@@ -1,0 +1,181 @@
+"""The ``forecast`` verb: the loop over starts, members and steps that every forecaster shares."""
+
+import dataclasses
+from collections.abc import Iterable, Iterator
+from numbers import Integral
+from os import PathLike
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from xdownscale._support import progress_bar
+from xdownscale.errors import InputError, MissingVariableError, ModelError
+from xdownscale.fields import times
+from xdownscale.fields.history import with_history
+from xdownscale.fields.quantities import TEMPERATURES
+from xdownscale.forecasting import channels
+from xdownscale.forecasting.results import Results
+from xdownscale.forecasting.starts import Starts
+from xdownscale.grids.regions import Region
+from xdownscale.models import Forecaster, Run, resolve
+from xdownscale.standard.containers import Data, as_dataset, is_lazy, like_input
+from xdownscale.standard.crop import cut
+
+MARGIN = 8  # cells kept round a region, for downscaling to look at
+DEFAULT_VARIABLES = (*TEMPERATURES, "tp", "elevation")
+
+
+def forecast(
+    data: Data,
+    steps: int = 16,
+    *,
+    model: str | PathLike[str] | Forecaster = "fourcastnet",
+    init_time: Any = None,
+    region: Any = None,
+    variables: str | Iterable[str] | None = None,
+    members: int | None = None,
+    seed: int | None = None,
+    device: Any = None,
+) -> Data:
+    """Step the weather forward from a state in ``data``.
+
+    The model runs at once, even on lazy data, so that no later computation repeats it.
+
+    Parameters
+    ----------
+    data
+        For FourCastNet, global fields as ERA5 delivers them; for persistence, any series.
+    steps
+        The number of steps; FourCastNet's are six hours each.
+    model
+        A name from :func:`list_models`, the path or URL of a saved model, or a forecaster.
+    init_time
+        The start; by default the last time in ``data``. A list makes ``init_time`` a dimension.
+        For a state without a time coordinate, it says when the state is valid.
+    region
+        Anything that :func:`crop` takes. Its box is cut out of each step, with the margin of
+        eight cells that downscaling needs.
+    variables
+        Names such as ``"t2m"``, ``"z500"``, ``"z"`` (every level) or ``"all"``. By default
+        temperature, ``tp`` and the model's ``elevation``, as far as the model has them.
+    members
+        The size of an ensemble, each member from a perturbed start. If ``data`` has members of
+        its own, each of them gets this many.
+    seed
+        Makes the ensemble repeatable. Without it one is drawn, and recorded in ``history``.
+    device
+        Where a network runs; by default a CUDA GPU if there is one.
+
+    Returns
+    -------
+    xarray.Dataset or xarray.DataArray
+        The standard form on ``lead_time``, first step first, with ``init_time`` and
+        ``valid_time``. ``tp`` is in mm over the step that ends at each lead time.
+
+    Examples
+    --------
+    >>> import xarray as xr, xdownscale as xd
+    >>> day = xr.date_range("2023-05-15", periods=4, freq="6h")
+    >>> t2m = xr.DataArray([284.0, 283, 291, 289], {"time": day}, name="t2m", attrs={"units": "K"})
+    >>> xd.forecast(t2m, 5, model="persistence").values
+    array([284., 283., 291., 289., 284.])
+    """
+    dataset = as_dataset(data)
+    for option, value, least in (("steps", steps, 1), ("members", members, 1), ("seed", seed, 0)):
+        whole = isinstance(value, Integral) and not isinstance(value, bool) and value >= least
+        if not whole and (value is not None or option == "steps"):
+            raise InputError(f"{option}={value!r}; expected a whole number, {least} or more.")
+    area = None if region is None else Region.of(region)
+    forecaster = resolve(model, Forecaster)
+    if members and not forecaster.makes_members:
+        raise ModelError(
+            f"{forecaster.name} gives one forecast, so its members would all be equal. Leave out "
+            "members=, or pass it to downscale for an ensemble of sub-grid detail."
+        )
+    if members and seed is None:
+        seed = int(np.random.default_rng().integers(2**32))
+    run = Run(_wanted(variables, forecaster), device)
+    starts = Starts(dataset, init_time, forecaster, run.variables)
+    given = 1 if starts.members is None else starts.members.size
+    shape = (starts.stamps.size, given * (members or 1), steps)
+
+    results = None
+    with progress_bar(np.prod(shape), "forecast", unit="step") as bar:
+        for start, member, states in _rollouts(forecaster, starts, run, given, members, seed):
+            for step in range(steps):
+                state = _kept(next(states, None), step, forecaster, run, variables is not None)
+                state = state if area is None else cut(state, area, margin=MARGIN)
+                results = results or Results(state, shape)
+                results.store((start, member, step), state)
+                bar.update()
+    assert results is not None
+
+    labels = np.arange(shape[1]) if members or starts.members is None else starts.members
+    result = results.dataset({"init_time": starts.stamps, "member": labels})
+    if not members and starts.members is None:
+        result = result.isel(member=0, drop=True)
+    if not starts.several:
+        result = result.isel(init_time=0)
+    if any(is_lazy(variable._data) for variable in dataset.data_vars.variables.values()):
+        chunks = {dim: 1 for dim in ("init_time", "member") if dim in result.dims}
+        result = result.chunk(chunks).assign_coords(result.coords)
+    ensemble = f", {members} members, seed {seed}" if members else ""
+    history = {"history": dataset.attrs.get("history")}
+    result.attrs = with_history(history, f"forecast with {forecaster.describe()}{ensemble}")
+    return like_input(result, data)
+
+
+def _wanted(variables: str | Iterable[str] | None, model: Forecaster) -> tuple[str, ...]:
+    offered = model.outputs()
+    if variables is None:
+        defaults = tuple(name for name in DEFAULT_VARIABLES if offered is None or name in offered)
+        return offered if offered and set(defaults) <= {"elevation"} else defaults
+    given = [variables] if isinstance(variables, str) else variables
+    names = tuple(dict.fromkeys(channels.standard_name(str(name)) for name in given))
+    if set(names) <= {"elevation"} or (offered is None and "all" in names):
+        raise InputError(
+            f"variables={variables!r} does not say what {model.name} is to forecast. Name the "
+            "variables, as in variables=['t2m', 'tp']."
+        )
+    return names if offered is None else channels.expand(names, offered, model.name)
+
+
+def _rollouts(
+    model: Forecaster, starts: Starts, run: Run, given: int, members: int | None, seed: int | None
+) -> Iterator[tuple[int, int, Iterator[xr.Dataset]]]:
+    """Each start and member with its states. Noise is keyed on seed, member and date."""
+    count = members or 1
+    for start, date in enumerate(times.seconds(starts.stamps)):
+        for source in range(given):
+            prepared = model.prepare(starts.read(start, source), run)
+            for member in range(source * count, (source + 1) * count):
+                key = [seed or 0, member, int(date) % 2**64]
+                rng = np.random.default_rng(key) if members else None
+                states = model.rollout(prepared, dataclasses.replace(run, rng=rng))
+                yield start, member, iter(states)
+
+
+def _kept(
+    state: xr.Dataset | None, step: int, model: Forecaster, run: Run, insist: bool
+) -> xr.Dataset:
+    """The wanted variables of one state, with its lead time."""
+    if not isinstance(state, xr.Dataset):
+        found = "nothing" if state is None else f"a {type(state).__name__}"
+        raise ModelError(
+            f"{model.name} gave {found} at step {step + 1}. Its rollout() must yield one Dataset "
+            "for every step; if it has a last step, ask for fewer."
+        )
+    picked = {name: channels.pick(state, name) for name in run.variables}
+    fields = {name: field.variable for name, field in picked.items() if field is not None}
+    missing = [name for name in picked if name not in fields]
+    if (insist and missing) or set(fields) <= {"elevation"}:
+        raise MissingVariableError(
+            f"{model.name} cannot forecast {', '.join(missing)} from this data; it gives "
+            f"{', '.join(map(str, state.data_vars)) or 'nothing'}. Choose with variables=, or say "
+            "what a variable is with standardize(names=...)."
+        )
+    fields = {name: field for name, field in fields.items() if name not in state.coords}
+    unused = {"time", *fields} | ({"level"} - {d for f in fields.values() for d in f.dims})
+    coords = {key: value for key, value in state.coords.variables.items() if key not in unused}
+    return xr.Dataset(fields, {"lead_time": (step + 1) * model.step, **coords})

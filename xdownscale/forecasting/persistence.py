@@ -1,0 +1,116 @@
+"""The forecast that nothing changes: the reference for skill, and a model that needs no weights."""
+
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from xdownscale.errors import IntervalError
+from xdownscale.fields import intervals, times
+from xdownscale.fields.quantities import TEMPERATURES
+from xdownscale.fields.times import DAY, HOUR, Duration
+from xdownscale.forecasting.starts import label
+from xdownscale.models import Forecaster, Run
+from xdownscale.standard.windows import Windows
+
+
+class Persistence(Forecaster):
+    """Temperature as at the same hour of the last day, and rain as in the last step's window.
+
+    Any other quantity keeps its last value. It works on any grid, and on stations.
+
+    Parameters
+    ----------
+    step
+        The time between two states. By default six hours, or the data's own spacing where that
+        does not divide six hours, as with daily data.
+    """
+
+    uses_past = True
+
+    def __init__(self, step: Duration | None = None) -> None:
+        self._seconds = None if step is None else times.duration(step)
+        if self._seconds is not None:
+            if self._seconds <= 0:
+                raise IntervalError(f"step={step!r}; expected a positive duration, such as '6h'.")
+            self.step = np.timedelta64(self._seconds, "s")
+
+    def settings(self) -> dict[str, Any]:
+        """The step, if one was given."""
+        return {} if self._seconds is None else {"step": f"{self._seconds} s"}
+
+    def inputs(self, variables: tuple[str, ...]) -> tuple[str, ...]:
+        """Each variable persists by itself."""
+        return variables
+
+    def rollout(self, start: xr.Dataset, run: Run) -> Iterator[xr.Dataset]:
+        """Yield the states; see :meth:`Forecaster.rollout`."""
+        stamps = times.seconds(start["time"])
+        step = self._step(start, stamps)
+        cycling = [name for name in TEMPERATURES if name in start and "time" in start[name].dims]
+        last = start.drop_vars(cycling).isel(time=-1)
+        if "tp" in start:
+            rain = _last_window(start["tp"], stamps, step)
+            last = last.assign(tp=rain.variables["tp"]).assign_coords(rain.coords)
+        last = last.compute()
+        hours: dict[int, xr.Dataset] = {}
+        for lead in itertools.count(step, step):
+            back = -lead % DAY
+            if cycling and back not in hours:
+                hours[back] = _earlier(start[cycling], stamps, back)
+            state = last.assign({name: hours[back].variables[name] for name in cycling})
+            yield state.assign_coords(lead_time=np.timedelta64(lead, "s"))
+
+    def _step(self, past: xr.Dataset, stamps: times.Seconds) -> int:
+        if self._seconds is not None:
+            return self._seconds
+        lengths = [
+            int(np.diff(intervals.offsets(field), axis=0).flat[-1])
+            for field in past.data_vars.values()
+            if intervals.statistic(field) != "point" and intervals.interval_known(field)
+        ]
+        spacing = max([times.regular_step(stamps) or 0, *lengths])
+        if spacing >= 28 * DAY:
+            raise IntervalError(
+                "The data is monthly or coarser, and months differ in length, so persistence has "
+                "no step. Use daily or finer data."
+            )
+        usual = times.duration(self.step)
+        return spacing if spacing and usual % spacing else usual
+
+
+def _earlier(temperatures: xr.Dataset, stamps: times.Seconds, back: int) -> xr.Dataset:
+    """The temperatures ``back`` seconds before the start."""
+    rows = np.flatnonzero(stamps == stamps[-1] - back)
+    if rows.size != 1:
+        held = temperatures["time"].values
+        raise IntervalError(
+            f"Persistence repeats the last day's temperatures, and needs one state at "
+            f"{label(times.dates(stamps[-1] - back, held))}; the data has {rows.size}. Give it a "
+            "whole day before the start, choose a later init_time, or leave temperature out of "
+            "variables=."
+        )
+    return temperatures.isel(time=rows[0]).compute()
+
+
+def _last_window(rain: xr.DataArray, stamps: times.Seconds, step: int) -> xr.Dataset:
+    """The total over the last ``step`` seconds, with its interval."""
+    begins, ends = intervals.offsets(rain)
+    length = ends[-1] - begins[-1]
+    # A day keeps its own hours; shorter values are summed up to the start, or the next boundary.
+    end = ends[-1] if length >= DAY else ends[-1] % max(length, 1)
+    close = stamps[-1:] + end
+    window = Windows((stamps + begins, stamps + ends), (close - step, close))
+    if not window.complete.all():
+        raise IntervalError(
+            f"Persistence repeats the rain of the last {step / HOUR:g} h, and the values of 'tp' "
+            f"({length / HOUR:g} h each) do not fill that window before "
+            f"{label(rain['time'].values[-1])}. Give every value in it, choose a later init_time, "
+            "or leave 'tp' out of variables=."
+        )
+    total = window.combine(rain.variable, "time", "sum").isel(time=0)
+    return xr.Dataset(
+        {"tp": total}, intervals.interval_coords("tp", xr.Variable((), 0), end - step, end)
+    )

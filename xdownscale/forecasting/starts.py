@@ -1,0 +1,128 @@
+"""The input of a forecast: which times it starts from, and the data at each."""
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from xdownscale.errors import IntervalError
+from xdownscale.fields import times
+from xdownscale.forecasting.channels import sources
+from xdownscale.models import Forecaster
+from xdownscale.standard.coordinates import standard_coordinates
+from xdownscale.standard.crop import as_slice
+from xdownscale.standard.standardize import standard_dataset
+
+
+class Starts:
+    """The starts that ``init_time`` names. Only what the model uses is ever read.
+
+    Attributes
+    ----------
+    stamps
+        The starts, as the data's own dates.
+    several
+        Whether they were given as a list, and so make a dimension.
+    members
+        The labels of the input's own ensemble members, if it has any.
+    """
+
+    def __init__(
+        self, data: xr.Dataset, init_time: Any, model: Forecaster, variables: tuple[str, ...]
+    ) -> None:
+        self._uses_past, self._only = model.uses_past, None
+        data = standard_coordinates(data)
+        if (needed := model.inputs(variables)) is not None:
+            self._only, levels = sources(needed)
+            if levels is not None and "level" in data.dims:
+                data = data.isel(level=np.isin(data["level"], list(levels)))
+        if model.uses_past:  # intervals are read from the whole series, not a part of it
+            data = standard_dataset(data, only=self._only)
+        self._data = _as_series(data, init_time)
+        self._seconds = times.seconds(self._data["time"])
+        self.several = np.ndim(init_time) > 0
+        self._rows = self._find(init_time)
+        self.stamps = self._data["time"].values[self._rows]
+        self.members = data["member"].values if "member" in data.dims else None
+
+    def read(self, start: int, member: int) -> xr.Dataset:
+        """The standard-form input of one start and one of the input's members, by position."""
+        data = self._data if self.members is None else self._data.isel(member=member, drop=True)
+        row = self._rows[start]
+        if not self._uses_past:
+            return standard_dataset(data.isel(time=row), only=self._only)
+        order = np.argsort(self._seconds, kind="stable")
+        return data.isel(time=as_slice(order[self._seconds[order] <= self._seconds[row]]))
+
+    def _find(self, init_time: Any) -> np.ndarray:
+        held = self._data["time"].values
+        wanted = self._seconds.max(keepdims=True) if init_time is None else _read(init_time, held)
+        if not wanted.size or np.unique(wanted).size < wanted.size:
+            raise IntervalError("init_time= must list at least one time, and none of them twice.")
+        rows = []
+        for start in wanted:
+            found = np.flatnonzero(self._seconds == start)
+            if found.size != 1:
+                nearest = held[np.abs(self._seconds - start).argmin()]
+                missed = label(times.dates(start, held))
+                remedy = "Keep one, with data.drop_duplicates('time')."
+                raise IntervalError(
+                    f"The data has {found.size or 'no'} states at {missed}; it runs from "
+                    f"{label(held.min())} to {label(held.max())}. "
+                    + (remedy if found.size else f"The nearest init_time is {label(nearest)}.")
+                )
+            rows.append(found[0])
+        return np.array(rows)
+
+
+def label(stamp: Any) -> str:
+    """A date to the minute, for messages."""
+    return str(stamp)[:16]
+
+
+def _read(init_time: Any, like: np.ndarray) -> times.Seconds:
+    try:
+        given = np.atleast_1d(init_time)
+        if given.dtype.kind in "biuf" and given.size:
+            raise ValueError("a number is not a date")
+        calendar = xr.Dataset(coords={"time": like[:1]})  # in which standardize reads each date
+        starts = [standard_coordinates(calendar, stamp)["init_time"] for stamp in given]
+        return np.array([times.seconds(start) for start in starts], np.int64)
+    except ValueError as error:
+        raise IntervalError(
+            f"init_time={init_time!r} is not a date or a list of dates. Write it like "
+            "'2023-05-15T18'."
+        ) from error
+
+
+def _as_series(data: xr.Dataset, init_time: Any) -> xr.Dataset:
+    """The data along ``time``: a forecast by its valid times, one state as a series of one."""
+    if times.time_axis(data) == "lead_time":
+        if data["valid_time"].ndim > 1:
+            data = data.squeeze([d for d in data["valid_time"].dims if data.sizes[d] == 1][:1])
+        if data["valid_time"].ndim > 1:
+            raise IntervalError(
+                "The data holds several forecasts, so more than one state has the same valid "
+                "time. Select one init_time or one lead_time."
+            )
+        data = data.rename(valid_time="time")
+        data = data.swap_dims(dict.fromkeys(data["time"].dims, "time"))
+        data = data.drop_vars(["init_time", "lead_time"])
+    if "time" not in data.coords:
+        if init_time is None or np.ndim(init_time) or "time" in data.dims:
+            raise IntervalError(
+                "The data has no time coordinate. Give it one, or for a single state say when it "
+                "is valid, as in init_time='2023-05-15T18'."
+            )
+        like = np.zeros(1, "M8[ns]")
+        data = data.assign_coords(time=times.dates(_read(init_time, like)[0], like))
+    if not data["time"].size:
+        raise IntervalError("The data has no times left. Check the selection made along time.")
+    if "time" in data.dims:
+        return data
+    static = [key for key in data.data_vars if key == "elevation"]
+    return (
+        data.drop_vars(static)
+        .expand_dims("time")
+        .assign({key: data.variables[key] for key in static})
+    )
