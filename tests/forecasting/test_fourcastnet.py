@@ -130,6 +130,7 @@ FORMS = {
     "latest first": lambda s: s.isel(time=[1, 0]),
     "one state": lambda s: s.isel(time=-1),
     "as from GRIB": lambda s: s.assign_coords(step=np.timedelta64(0, "ns"), number=0),
+    "dates beside their dimension": lambda s: s.swap_dims(time="record"),
     "spare dimension": lambda s: s.expand_dims("expver"),
 }
 

@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Hashable, Mapping
+from typing import Any
 
 import numpy as np
 import xarray as xr

@@ -105,9 +105,7 @@ def _as_series(data: xr.Dataset, init_time: Any) -> xr.Dataset:
                 "The data holds several forecasts, so more than one state has the same valid "
                 "time. Select one init_time or one lead_time."
             )
-        data = data.rename(valid_time="time")
-        data = data.swap_dims(dict.fromkeys(data["time"].dims, "time"))
-        data = data.drop_vars(["init_time", "lead_time"])
+        data = data.drop_vars(["init_time", "lead_time"]).rename(valid_time="time")
     if "time" not in data.coords:
         if init_time is None or np.ndim(init_time) or "time" in data.dims:
             raise IntervalError(
@@ -118,8 +116,8 @@ def _as_series(data: xr.Dataset, init_time: Any) -> xr.Dataset:
         data = data.assign_coords(time=times.dates(_read(init_time, like)[0], like))
     if not data["time"].size:
         raise IntervalError("The data has no times left. Check the selection made along time.")
-    if "time" in data.dims:
-        return data
+    if data["time"].ndim:
+        return data if "time" in data.dims else data.swap_dims({data["time"].dims[0]: "time"})
     static = [key for key in data.data_vars if key == "elevation"]
     return (
         data.drop_vars(static)

@@ -101,9 +101,11 @@ def download(
     if Path(name).is_absolute() or ".." in Path(name).parts:
         raise InputError(f"{name!r} lies outside the cache folder; expected a relative path.")
     file = folder / name
-    if is_sound(file, sha256=sha256, check=check):
-        return file
-    damaged = f" The cached copy, {file}, is damaged." if file.exists() else ""
+    damaged = ""
+    if file.exists():  # asked once: another process may complete the same file at any moment
+        if is_sound(file, sha256=sha256, check=check):
+            return file
+        damaged = f" The cached copy, {file}, is damaged."
 
     def receive(url: str, scratch: str, _: object) -> None:
         target = Path(scratch)
