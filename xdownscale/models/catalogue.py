@@ -24,6 +24,13 @@ CLASSES = {
     "TerrainDownscaler": "xdownscale.downscaling.terrain:TerrainDownscaler",
     "ETEPS": "xdownscale.downscaling.eteps:ETEPS",
     "TorchDownscaler": "xdownscale.downscaling.custom:TorchDownscaler",
+    "QuantileMapping": "xdownscale.correction.quantile_mapping:QuantileMapping",
+    "SDSM": "xdownscale.regression.sdsm:SDSM",
+    "StationMLP": "xdownscale.regression.stations:StationMLP",
+    "StationCNN": "xdownscale.regression.stations:StationCNN",
+    "UNet": "xdownscale.regression.grids:UNet",
+    "VNet": "xdownscale.regression.grids:VNet",
+    "ConditionalGAN": "xdownscale.regression.gan:ConditionalGAN",
 }
 
 #: The class of each ready-made model. Those with weights also appear in ``weights.py``.
