@@ -22,6 +22,7 @@ from xdownscale.training.objectives import Objective
 from xdownscale.training.processes import Processes, training_device
 
 _VALIDATIONS = 30  # spread evenly over the budget
+_FEWEST_STEPS = 10  # between two of them
 _CHECKPOINT_SECONDS = 60
 
 
@@ -177,6 +178,7 @@ class _Run:
                 self._step(spent)
                 before, spent = spent, self._spent()
                 due = int(spent * _VALIDATIONS) > int(before * _VALIDATIONS)
+                due = spent >= 1 or (due and progress.step - progress.rows[-1][0] >= _FEWEST_STEPS)
                 if due:
                     self._validate()
                     bar.set_postfix(validation=f"{progress.rows[-1][2]:.4g}", refresh=False)

@@ -1,0 +1,172 @@
+"""The ``downscale`` verb: reads its arguments, and labels what the model gives."""
+
+import secrets
+from collections.abc import Hashable
+from dataclasses import replace
+from os import PathLike
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from xdownscale.downscaling.heights import level
+from xdownscale.downscaling.job import Job
+from xdownscale.downscaling.method import Method, Request
+from xdownscale.downscaling.scene import place
+from xdownscale.downscaling.surface import Surface, on_grid, read_heights, read_surface
+from xdownscale.errors import GridError, InputError, MissingVariableError, ModelError
+from xdownscale.fields.history import with_history
+from xdownscale.fields.intervals import drop_unused_intervals
+from xdownscale.fields.quantities import QUANTITIES, TEMPERATURES
+from xdownscale.grids.grid import Grid
+from xdownscale.grids.operator import operator
+from xdownscale.grids.regions import Region
+from xdownscale.models import Model, resolve
+from xdownscale.standard.containers import Data, as_dataset, like_input
+from xdownscale.standard.crop import cut, mask
+from xdownscale.standard.regrid import on_points
+from xdownscale.standard.standardize import standard_dataset
+
+VARIABLES = (*TEMPERATURES, "tp")
+SUB_GRID_ONLY = "Members made by downscaling hold sub-grid uncertainty only, not the forecast's."
+
+
+def downscale(
+    data: Data,
+    elevation: xr.Dataset | xr.DataArray,
+    *,
+    model: str | PathLike[str] | Model = "terrain",
+    resolution: float | str | None = None,
+    region: Any = None,
+    at: xr.Dataset | xr.DataArray | None = None,
+    land: xr.DataArray | None = None,
+    members: int | None = None,
+    seed: int | None = None,
+    conserve: bool | None = None,
+    tile: int | None = None,
+    device: Any = None,
+) -> Data:
+    """Put every temperature and precipitation variable on fine terrain.
+
+    Parameters
+    ----------
+    data
+        Any gridded forecast, analysis or climate run. Include its own ``elevation`` or surface
+        geopotential if you have it. Dimensions other than space are kept.
+    elevation
+        The terrain. The result lies on its points, in its order, and is missing where it is.
+    model
+        ``"terrain"``, ``"eteps"``, ``"lapse-rate"``, ``"bicubic"``, ``"bilinear"``, the path of a
+        saved model, or a model.
+    resolution
+        A spacing such as ``"3 km"`` to average the terrain to first.
+    region
+        What to keep of the result, as for :func:`crop`. The terrain outside it is still used.
+    at
+        Stations inside the terrain, with their own ``elevation``, to give values at.
+    land
+        1 on land and 0 on water, on the terrain's grid. By default water is what is at sea level.
+    members
+        The number of members to make from each that the data has.
+    seed
+        Makes the members repeatable. If omitted, one is drawn and recorded in ``history``.
+    conserve
+        Whether each coarse cell that the terrain fills keeps its rain total and, after the change
+        of height, its mean temperature. On by default for models that learned from coarsened truth.
+    tile
+        The most points along the side of a tile. It changes memory use, never the result.
+    device
+        Where networks run; by default the best one present.
+
+    Examples
+    --------
+    >>> import xdownscale as xd
+    >>> coarse, fine = xd.load_sample("idaho-heat-coarse"), xd.load_sample("idaho-heat")
+    >>> xd.downscale(coarse, fine.elevation).t2m.shape
+    (41, 72, 40)
+    """
+    method = resolve(model, Method)
+    for option, value in (("members", members), ("tile", tile)):
+        if value is not None and (value != int(value) or value < 1):
+            raise InputError(f"{option}={value!r}; expected a whole number of at least 1.")
+    if members is not None and not method.makes_members:
+        raise ModelError(f"{method.name!r} gives one best guess. For members, use model='terrain'.")
+    dataset, source, names = read_coarse(data)
+    surface = read_surface(elevation, land=land, resolution=resolution)
+    own_height = on_grid(dataset["elevation"], source) if "elevation" in dataset.variables else None
+    placement = place(source, own_height, surface)
+    method.check(placement.scene, gridded=not surface.grid.is_points)
+    heated = method.uses_heights and names != ["tp"]
+    levelling = level(placement.scene, placement.own_height) if heated else None
+    stations = None if at is None else _stations(at, surface)
+
+    if conserve is None or stations is not None:
+        conserve = method.conserves
+    if members is not None and seed is None:
+        seed = secrets.randbits(31)
+    request = Request(conserve and not surface.grid.is_points, tile, device)
+    target = stations or surface
+    job = Job(method, placement, levelling, stations, target.grid, request, members, seed or 0)
+    fields: dict[Hashable, xr.Variable] = dict(job.run(dataset, source, names))
+    if isinstance(data, xr.Dataset):
+        heights = target.height.copy()
+        fields["elevation"] = xr.Variable(target.grid.dims, heights, QUANTITIES["elevation"].attrs)
+
+    if members is not None:
+        dataset = _member_labels(dataset, members)
+    result = drop_unused_intervals(on_points(dataset, source, fields, target.points, target.grid))
+    if region is not None:
+        area = Region.of(region)
+        result = cut(result, area)
+        result = result if area.outline is None else mask(result, area)
+    step = f"downscale with {method.describe()}"
+    step += f", {members} members, seed {seed}" if members else ""
+    result.attrs = with_history(dataset.attrs, step)
+    return like_input(result, data)
+
+
+def read_coarse(data: xr.Dataset | xr.DataArray) -> tuple[xr.Dataset, Grid, list[str]]:
+    """The standard form of what can be downscaled, its grid, and the names of its variables."""
+    dataset = standard_dataset(data, only=(*VARIABLES, "elevation"))
+    names = [name for name in VARIABLES if name in dataset.data_vars]
+    if not names:
+        raise MissingVariableError(
+            f"Found no temperature or precipitation among {list(as_dataset(data).data_vars)}; "
+            f"expected one of {list(VARIABLES)}. Say which is which with "
+            "standardize(names={'your_name': 't2m'})."
+        )
+    grid = Grid.of(dataset)
+    grid.require_cells("Downscaling")
+    for name in names:
+        if not set(grid.dims) <= set(dataset[name].dims):
+            raise GridError(f"{name!r} lies on {dataset[name].dims}, not on the grid {grid.dims}.")
+    return dataset, grid, names
+
+
+def _stations(at: xr.Dataset | xr.DataArray, surface: Surface) -> Surface:
+    """Stations with their own heights, or the terrain's where they have none."""
+    points = read_heights(at, guess=False)
+    grid = Grid.of(points)
+    if not grid.is_points:
+        raise GridError(
+            f"at= takes stations, but got a grid ({grid}). Pass a grid as the elevation."
+        )
+    if surface.grid.is_points:
+        raise GridError("With at=, the elevation must be a grid of the terrain round the stations.")
+    ground = operator(surface.grid, grid, "bilinear")(surface.height)
+    height = on_grid(points["elevation"], grid) if "elevation" in points else ground
+    height = np.where(np.isnan(height), ground, height)
+    return replace(surface, points=points, grid=grid, height=height, water=np.zeros(grid.shape))
+
+
+def _member_labels(dataset: xr.Dataset, members: int) -> xr.Dataset:
+    """Number the new members, and say which of the data's own each one came from."""
+    attrs = {"standard_name": "realization", "comment": SUB_GRID_ONLY}
+    if "member" not in dataset.dims:
+        return dataset.assign_coords(member=("member", np.arange(members), attrs))
+    labels = np.repeat(dataset["member"].values, members)
+    rest = dataset.drop_dims("member")
+    return rest.assign_coords(
+        member=("member", np.arange(labels.size), {"standard_name": "realization"}),
+        source_member=("member", labels, {"long_name": "member of the coarse data"}),
+    )

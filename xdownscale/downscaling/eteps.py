@@ -1,0 +1,113 @@
+"""E-TEPS: temperature and rain from a super-resolution GAN that is given the elevation."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from xdownscale.downscaling.custom import ImageDownscaler
+from xdownscale.downscaling.examples import Example, Source
+from xdownscale.downscaling.fitting import Scorer
+from xdownscale.networks.eteps import Adversaries
+from xdownscale.training.loop import Options, seeded
+from xdownscale.training.losses import adversarial
+from xdownscale.training.objectives import Objective
+
+
+class ETEPS(ImageDownscaler):
+    """The model behind ``model="eteps"``, an independent implementation of the paper's SRGAN.
+
+    ``fit(None, fine)`` is the paper's pretraining on truth coarsened by 8. Fitting a trained model
+    to true pairs is its fine-tuning: unless ``freeze`` says otherwise, the first convolution and
+    the residual blocks (``"generator.first"``, ``"generator.blocks"``) stay as they are.
+
+    Parameters
+    ----------
+    width, blocks
+        The generator's channels and residual blocks. The authors' has 64 and 8.
+    adversarial_weight
+        Of the adversarial loss beside the content loss, which is 1 for plain interpolation.
+    discriminator_rate
+        The discriminator's learning rate, as a share of the generator's.
+    elevation
+        False withholds the fine terrain, to show what it adds.
+
+    Examples
+    --------
+    >>> import xdownscale as xd
+    >>> model = xd.ETEPS(width=8, blocks=1).fit(None, xd.load_sample("florence"), max_steps=5)
+    >>> list(model.history)
+    ['validation', 'generator', 'discriminator']
+    """
+
+    network: Adversaries
+    batch_values = 12_000
+
+    def __init__(
+        self,
+        *,
+        width: int = 32,
+        blocks: int = 8,
+        adversarial_weight: float = 0.005,
+        discriminator_rate: float = 0.25,
+        elevation: bool = True,
+    ) -> None:
+        self.width, self.blocks, self.elevation = width, blocks, elevation
+        self.adversarial_weight, self.discriminator_rate = adversarial_weight, discriminator_rate
+        self._build(0)
+
+    def _build(self, seed: int) -> None:
+        with seeded(seed):
+            self.network = Adversaries(self.width, self.blocks)
+        self.network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.reach = self.network.generator.reach
+
+    def settings(self) -> dict[str, Any]:
+        names = ("width", "blocks", "adversarial_weight", "discriminator_rate", "elevation")
+        return {name: getattr(self, name) for name in names}
+
+    @property
+    def module(self) -> nn.Module:
+        return self.network.generator
+
+    def _begin(self, sources: Sequence[Source], options: Options, local: bool | None) -> None:
+        super()._begin(sources, options, local)
+        if not self.trained:
+            self._build(options.seed)
+
+    def _parts_to_freeze(self, freeze: Sequence[str] | None, *, paired: bool) -> Sequence[str]:
+        if freeze is None and paired and self.trained:
+            return ("generator.first", "generator.blocks")
+        return super()._parts_to_freeze(freeze, paired=paired)
+
+    def objectives(self, scorer: Scorer, rate: float) -> list[Objective]:
+        judge = self.network.discriminator
+        shown: list[tuple[Tensor, Tensor]] = []  # made and true, for the discriminator's turn
+
+        def generator_loss(example: Example) -> Tensor:
+            fields, made, true = {}, [], []
+            for one in self.passes(example.piece, example.batch):
+                corrected = one.corrected(self.correct(one.inputs))
+                fields.update({name: values[None] for name, values in corrected.items()})
+                wanted = one.corrections(example.truth)
+                gaps = wanted.isnan()
+                made.append(torch.cat([one.inputs, one.corrections(corrected) * ~gaps], dim=1))
+                true.append(torch.cat([one.inputs, wanted.nan_to_num()], dim=1))
+            shown.append((torch.cat(made).detach(), torch.cat(true)))
+            fooling = adversarial(judge(torch.cat(made)), real=True)
+            return scorer.content(example, fields, raw=0.3) + self.adversarial_weight * fooling
+
+        def discriminator_loss(_: Example) -> Tensor:
+            made, true = shown.pop(0)
+            return adversarial(judge(made), real=False) + adversarial(judge(true), real=True)
+
+        slower = rate * self.discriminator_rate
+        return [
+            Objective(
+                "generator", generator_loss, [{"params": self.module.parameters(), "lr": rate}]
+            ),
+            Objective(
+                "discriminator", discriminator_loss, [{"params": judge.parameters(), "lr": slower}]
+            ),
+        ]

@@ -1,0 +1,295 @@
+"""Training examples: patches of fine truth with the coarse fields that go with them."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+import xarray as xr
+from torch import Tensor
+
+from xdownscale.downscaling.batch import Batch, Series, along, interval_days
+from xdownscale.downscaling.downscale import read_coarse
+from xdownscale.downscaling.heights import level
+from xdownscale.downscaling.orientation import View
+from xdownscale.downscaling.scene import Scene, place
+from xdownscale.downscaling.surface import on_grid, read_surface
+from xdownscale.downscaling.tiling import Box, Piece
+from xdownscale.errors import IntervalError, MissingVariableError
+from xdownscale.fields import intervals, times
+from xdownscale.grids.axis import Array
+from xdownscale.grids.grid import Grid
+from xdownscale.grids.sphere import KM_PER_DEGREE
+from xdownscale.standard.align import match_points, match_times
+from xdownscale.standard.containers import as_dataset
+
+IN_MEMORY = 1e9  # bytes of data up to which it is loaded once; more is read batch by batch
+_SEA_WEIGHT = 0.15
+
+
+@dataclass
+class Example:
+    """Coarse fields on a tile, with the truth (B, H, W) and the weight of each point."""
+
+    piece: Piece
+    batch: Batch
+    truth: dict[str, Tensor]
+    weight: Tensor
+    source: "Source"
+
+
+def _read(data: Any) -> tuple[xr.Dataset, Grid, list[str]]:
+    data = as_dataset(data)
+    large = data.nbytes > IN_MEMORY
+    if large and not data.chunks:
+        data = data.chunk({dim: 1 for dim in data.dims if "time" in str(dim).lower()})
+    dataset, grid, names = read_coarse(data)
+    return (dataset if large else dataset.compute()), grid, names
+
+
+class Source:
+    """Fine truth on its terrain, as a flat list of fields in an upright view."""
+
+    scene: Scene | None = None  # the one geometry, if there is only one
+
+    def __init__(self, fine: Any, elevation: Any, land: Any, device: torch.device) -> None:
+        self.device = device
+        self.surface = read_surface(fine if elevation is None else elevation, land=land)
+        self.surface.grid.require_cells("Training")
+        truth, _, self.names = _read(fine)
+        self.truth = match_points(truth, self.surface.points)
+        self.upright = View.upright(self.surface.grid)
+
+    def _index(self, template: xr.Dataset, held: Any = True) -> None:
+        """Take the fields' dimensions and times from ``template``."""
+        first = template[self.names[0]]
+        self.dims = [dim for dim in first.dims if dim not in Grid.of(template).dims]
+        self.shape = [first.sizes[dim] for dim in self.dims]
+        stamps = times.valid_times(template)
+        if stamps is None or not self.dims:
+            raise IntervalError("Training needs data at several times, on a time coordinate.")
+        self.stamps = along(stamps.variable, self.dims, self.shape).ravel()
+        self.usable = np.flatnonzero(np.broadcast_to(held, self.stamps.shape))
+        self.timing = {
+            name: (
+                intervals.statistic(template[name]),
+                *(
+                    along(side, self.dims, self.shape).ravel()
+                    for side in interval_days(template[name])
+                ),
+            )
+            for name in self.names
+        }
+        height, water = (self.upright.take(x) for x in (self.surface.height, self.surface.water))
+        stride = max(1, min(height.shape) // 128)
+        odds = (np.isfinite(height) * (1 - 0.9 * water))[::stride, ::stride]
+        self._centres = stride * np.argwhere(odds > 0), np.cumsum(odds[odds > 0])
+
+    def _fields(self, array: xr.DataArray, grid: Grid, view: View, fields: Array) -> Array:
+        """Read some fields, and only the part of them in ``view``."""
+        picks = np.unravel_index(fields, self.shape)
+        where: dict[Any, Any] = {
+            dim: pick if len(picks) == 1 else xr.Variable("field", pick)
+            for dim, pick in zip(self.dims, picks, strict=True)
+        }
+        spans = [(int(index.min()), int(index.max()) + 1) for index in (view.rows, view.columns)]
+        box = dict(
+            zip(grid.dims[:: -1 if view.swap else 1], (slice(*s) for s in spans), strict=True)
+        )
+        values = (
+            array.variable.set_dims([*self.dims, *grid.dims])
+            .isel(box)
+            .isel({dim: pick if dim in array.dims else pick * 0 for dim, pick in where.items()})
+        )
+        part = View(view.rows - spans[0][0], view.columns - spans[1][0], view.swap)
+        return part.take(np.asarray(values.transpose(..., *grid.dims).values, np.float32))
+
+    def _truth(self, fields: Array, box: Box) -> dict[str, Array]:
+        view = replace(
+            self.upright, rows=self.upright.rows[box[0]], columns=self.upright.columns[box[1]]
+        )
+        return {
+            name: self._fields(self.truth[name], self.surface.grid, view, fields)
+            for name in self.names
+        }
+
+    def _series(self, name: str, values: Array, fields: Array) -> Series:
+        statistic, start, end = self.timing[name]
+        return Series(values, statistic, start[fields], end[fields])
+
+    def _box(self, rng: np.random.Generator, side: int) -> Box:
+        """A patch round a random point, most often on land."""
+        centres, odds = self._centres
+        centre = centres[np.searchsorted(odds, rng.random() * odds[-1])] + rng.integers(-8, 9, 2)
+        sizes = (self.upright.rows.size, self.upright.columns.size)
+        first = [
+            int(np.clip(c - side // 2, 0, max(n - side, 0)))
+            for c, n in zip(centre, sizes, strict=True)
+        ]
+        return slice(first[0], min(first[0] + side, sizes[0])), slice(
+            first[1], min(first[1] + side, sizes[1])
+        )
+
+    def _example(self, piece: Piece, batch: Batch, truth: dict[str, Array]) -> Example:
+        tile, batch, held = piece.tile, piece.within(batch), {}
+        for name, values in truth.items():
+            gaps = piece.tensor(0 * batch.series[name].values)
+            held[name] = (piece.tensor(values) + tile.spread(gaps)).masked_fill(
+                ~tile.valid, torch.nan
+            )
+        return Example(piece, batch, held, 1 - (1 - _SEA_WEIGHT) * tile.water, self)
+
+    def draw(self, rng: np.random.Generator, fields: Array, values: int) -> Example:
+        """An example of about ``values`` fine values a variable, from among ``fields``."""
+        raise NotImplementedError
+
+
+def _choose(rng: np.random.Generator, fields: Array, count: int) -> Array:
+    return np.sort(rng.choice(fields, min(max(count, 1), fields.size), replace=False))
+
+
+class Pairs(Source):
+    """Coarse fields and fine truth, each on its own fixed grid."""
+
+    scene: Scene
+
+    def __init__(
+        self, coarse: Any, fine: Any, elevation: Any, land: Any, device: torch.device
+    ) -> None:
+        super().__init__(fine, elevation, land, device)
+        self.coarse, self.grid, offered = _read(coarse)
+        if not set(offered) & set(self.names):
+            raise MissingVariableError(
+                f"The coarse data has {offered} and the fine data {self.names}; training needs a "
+                "variable that both have. To get daily extremes from instants, use accumulate."
+            )
+        self.names = [name for name in self.names if name in offered]
+        matched, held = {}, np.array(False)
+        for name in self.names:
+            truth, given = self.truth[name], self.coarse[name]
+            matched[name] = match_times(truth, given)
+            corner = truth.isel(dict.fromkeys(self.surface.grid.dims, 0))
+            found = match_times(corner.copy(data=np.ones(corner.shape)), given).variable.notnull()
+            dims = [dim for dim in given.dims if dim not in self.grid.dims]
+            held = held | along(found, dims, [given.sizes[dim] for dim in dims]).ravel()
+        self.truth = xr.Dataset(matched)
+        own = on_grid(self.coarse["elevation"], self.grid) if "elevation" in self.coarse else None
+        self.placement = place(self.grid, own, self.surface)
+        self.scene, self.upright = self.placement.scene, self.placement.upright
+        self.levelling = (
+            level(self.scene, self.placement.own_height) if self.names != ["tp"] else None
+        )
+        self._index(self.coarse, held)
+
+    def draw(self, rng: np.random.Generator, fields: Array, values: int) -> Example:
+        box = self._box(rng, max(64, min(round(10 * self.scene.ratio), 256)))
+        piece = Piece.of(self.scene, box, self.device)
+        fields = _choose(rng, fields, values // piece.tile.height.numel())
+        series = {}
+        for name in self.names:
+            cells = self._fields(self.coarse[name], self.grid, self.placement.window, fields)
+            if name != "tp" and self.levelling is not None:
+                cells = self.levelling(cells, self.scene)
+            series[name] = self._series(name, cells, fields)
+        return self._example(piece, Batch(series), self._truth(fields, box))
+
+
+class Coarsened(Source):
+    """Fine truth coarsened afresh for each patch, by any ratio in a range, whole or not.
+
+    With ``vary``, patches are also turned and mirrored, and temperatures get other lapse rates,
+    inversions and land-sea contrasts, so that a network must read these from the coarse field.
+    """
+
+    def __init__(
+        self, fine: Any, elevation: Any, land: Any, device: torch.device, ratios: Any, *, vary: bool
+    ) -> None:
+        super().__init__(fine, elevation, land, device)
+        self.ratios, self.vary = np.log(ratios), vary
+        self._index(self.truth)
+
+    def draw(self, rng: np.random.Generator, fields: Array, values: int) -> Example:
+        ratio = math.exp(rng.triangular(self.ratios[0], self.ratios.mean(), self.ratios[1] + 1e-9))
+        ratio = min(ratio, max(min(self.surface.grid.shape) / 4, 1))
+        ratio = round(ratio) if rng.random() < 0.5 else ratio
+        side = round(ratio * rng.uniform(7, 12 if ratio > 5 else 20))
+        count = min(max(2, values // side**2), 12)
+        for _ in range(12):  # look for a patch with truth in it, and for rain if that is wanted
+            box = self._box(rng, side)
+            picked = _choose(rng, fields, count * (4 if "tp" in self.names else 1))
+            truth = self._truth(picked, box)
+            worth = (
+                np.nan_to_num(truth["tp"]) ** 0.5
+                if "tp" in truth
+                else np.isfinite(truth[self.names[0]])
+            )
+            worth = worth.mean(axis=(1, 2))
+            if worth.max() > (0.1 if "tp" in truth else 0.3):
+                break
+        best = np.argsort(-worth)[:count]
+        picked, truth = picked[best], {name: field[best] for name, field in truth.items()}
+        height, water = (
+            self.upright.take(x)[box] for x in (self.surface.height, self.surface.water)
+        )
+        if self.vary:
+            turns, mirror = int(rng.integers(4)), int(rng.choice([1, -1]))
+            height, water, *turned = (
+                np.rot90(x, turns, (-2, -1))[..., ::mirror]
+                for x in (height, water, *truth.values())
+            )
+            extra = _other_weather(rng, height, water, len(picked))
+            truth = {k: x if k == "tp" else x + extra for k, x in zip(truth, turned, strict=True)}
+        scene = self._scene(rng, box, height, water, ratio)
+        series = {name: self._series(name, scene.means(x), picked) for name, x in truth.items()}
+        if self.vary and rng.random() < 0.3:
+            series = {
+                k: _as_instant(rng, s, scene.coarse) if k != "tp" else s for k, s in series.items()
+            }
+        everything = (slice(0, height.shape[0]), slice(0, height.shape[1]))
+        return self._example(Piece.of(scene, everything, self.device), Batch(series), truth)
+
+    def _scene(
+        self, rng: np.random.Generator, box: Box, height: Array, water: Array, ratio: float
+    ) -> Scene:
+        stretch = math.exp(rng.normal(0, 0.15)) if ratio % 1 else 1
+        row, column = (
+            (np.arange(size) + 0.5) / max(cell, 1)
+            for size, cell in zip(height.shape, (ratio * stretch, ratio / stretch), strict=True)
+        )
+        grid = self.surface.grid
+        near = self.upright.grid(grid)[box]
+        lat, lon = (float(x[x.shape[0] // 2, x.shape[1] // 2]) for x in (near.lat, near.lon))
+        step = 0.1 * grid.spacing * ratio / KM_PER_DEGREE  # only the sun's height depends on it
+        cells = Grid(
+            lat + step * np.arange(int(row[-1]) + 1)[:, None],
+            lon + step * np.arange(int(column[-1]) + 1)[None],
+        )
+        ground = (height, water, np.ones(height.shape, np.float32))
+        return Scene.of(cells, (row[:, None], column[None]), ground, grid.spacing, ratio)
+
+
+def _other_weather(rng: np.random.Generator, height: Array, water: Array, count: int) -> Array:
+    """Changes of temperature that another day could bring, for each of ``count`` fields."""
+    from scipy.ndimage import gaussian_filter
+
+    def sometimes(chance: float, values: Array) -> Array:
+        return ((rng.random(count) < chance) * values)[:, None, None]
+
+    height = np.nan_to_num(height)
+    shore = 0.7 * water + 0.3 * gaussian_filter(water.astype(np.float32), rng.uniform(0.7, 3))
+    top = np.quantile(height[::4, ::4], rng.uniform(0.1, 0.7, count))[:, None, None]
+    inversion = sometimes(0.15, rng.exponential(0.007, count)) * np.minimum(height - top, 0).clip(
+        -800
+    )
+    lapse = sometimes(0.4, rng.normal(0, 0.002, count)) * height
+    return (lapse + inversion + sometimes(0.6, rng.normal(0, 3, count)) * shore).astype(np.float32)
+
+
+def _as_instant(rng: np.random.Generator, series: Series, cells: Grid) -> Series:
+    """Pass a daily value off as an instant at the hour that it resembles."""
+    if series.statistic == "point":
+        return series
+    hour = {"minimum": 4, "maximum": 14}.get(series.statistic, rng.uniform(0, 24))
+    moment = np.floor(series.start) + hour / 24 - cells.lon[0, 0] / 360
+    return Series(series.values, "point", moment, moment)

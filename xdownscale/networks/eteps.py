@@ -1,0 +1,57 @@
+"""The E-TEPS generator and discriminator, an SRGAN that works on the fine grid."""
+
+from torch import Tensor, nn
+
+
+def _convolution(inputs: int, outputs: int, size: int) -> nn.Conv2d:
+    return nn.Conv2d(inputs, outputs, size, padding=size // 2)
+
+
+class ResidualBlock(nn.Module):
+    """Two 3 x 3 convolutions, added to their input."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.layers = nn.Sequential(
+            _convolution(width, width, 3), nn.PReLU(width), _convolution(width, width, 3)
+        )
+
+    def forward(self, features: Tensor) -> Tensor:
+        return features.add(self.layers(features), alpha=0.5)
+
+
+class Generator(nn.Module):
+    """From temperature, rain and terrain to corrections of temperature and rain."""
+
+    def __init__(self, width: int, blocks: int) -> None:
+        super().__init__()
+        self.first = nn.Sequential(_convolution(3, width, 9), nn.PReLU(width))
+        self.blocks = nn.Sequential(*(ResidualBlock(width) for _ in range(blocks)))
+        self.merge = _convolution(width, width, 3)
+        last = _convolution(width, 2, 9)
+        self.last = nn.Sequential(_convolution(width, width, 3), nn.PReLU(width), last)
+        for parameter in last.parameters():  # untrained, it corrects nothing
+            nn.init.zeros_(parameter)
+        self.reach = 10 + 2 * blocks
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        features = self.first(inputs)
+        return 0.2 * self.last(features + self.merge(self.blocks(features)))
+
+
+class Discriminator(nn.Sequential):
+    """For each patch, the logit that two corrections are the truth's, given the three inputs."""
+
+    def __init__(self, width: int) -> None:
+        layers: list[nn.Module] = []
+        for inputs, outputs in ((5, width), (width, width), (width, 2 * width)):
+            layers += [nn.Conv2d(inputs, outputs, 3, stride=2, padding=1), nn.LeakyReLU(0.2)]
+        super().__init__(*layers, _convolution(2 * width, 1, 3))
+
+
+class Adversaries(nn.Module):
+    """The two networks, which are trained, stored and fine-tuned together."""
+
+    def __init__(self, width: int, blocks: int) -> None:
+        super().__init__()
+        self.generator, self.discriminator = Generator(width, blocks), Discriminator(width)
