@@ -62,7 +62,8 @@ def offsets(variable: xr.DataArray) -> tuple[Seconds, Seconds]:
     if axis is None or not interval_known(variable):
         remedy = (
             "standardize(accumulation='1h'), with the time that each value was gathered over. "
-            "ERA5 holds one hour's rain at any spacing; 'running' is for totals since the start"
+            "ERA5 holds one hour's rain at any spacing; 'reset 24h' is for ERA5-Land, 'reset 6h' "
+            "for GFS, and 'running' for totals since the start"
             if variable.name == "tp"
             else "time bounds"
         )

@@ -32,11 +32,14 @@ QUANTITIES = {q.name: q for q in [
              "2t t2 t_2m tas tg tmean tavg tmp2m 2m_temperature temperature_2m temperature temp "
              "air air_temperature"),
     Quantity("t2m_min", "K", "air_temperature", "minimum 2 m temperature", _AIR,
-             "tasmin tmin tn mn2t mn2t3 mn2t6 tmin_2m t2min", statistic="minimum"),
+             "tasmin tmin tn mn2t mn2t3 mn2t6 mn2t24 tmin_2m t2min t2mmin "
+             "minimum_2m_temperature_since_previous_post_processing", statistic="minimum"),
     Quantity("t2m_max", "K", "air_temperature", "maximum 2 m temperature", _AIR,
-             "tasmax tmax tx mx2t mx2t3 mx2t6 tmax_2m t2max", statistic="maximum"),
+             "tasmax tmax tx mx2t mx2t3 mx2t6 mx2t24 tmax_2m t2max t2mmax "
+             "maximum_2m_temperature_since_previous_post_processing", statistic="maximum"),
     Quantity("tp", "mm", "lwe_thickness_of_precipitation_amount", "precipitation", (0.0, 5e4),
-             "pr rr prcp precip precipitation rain rainfall ppt apcp prate tot_prec "
+             "pr rr prcp precip precipitation rain rainfall ppt apcp prate tot_prec precipitationcal "
+             "tp06 total_precipitation_6hr total_precipitation_12hr total_precipitation_24hr "
              "total_precipitation precipitation_amount precipitation_flux lwe_precipitation_rate "
              "lwe_thickness_of_precipitation_amount thickness_of_rainfall_amount", statistic="sum"),
     Quantity("elevation", "m", "surface_altitude", "surface height", (-11100.0, 9000.0),
@@ -79,6 +82,13 @@ _BY_NAME = {
     for q in QUANTITIES.values()
     for alias in (q.name, *q.aliases.split())
 }
+_AT_HEIGHT = {
+    ("t", 2): "t2m",
+    ("u", 10): "u10",
+    ("v", 10): "v10",
+    ("u", 100): "u100",
+    ("v", 100): "v100",
+}
 _FLAT_LEVELS = {50, 70, 100, 150, 200, 250, 300, 400, 500, 600, 700, 800, 850, 900, 925, 950, 1000}
 
 
@@ -89,6 +99,11 @@ def identify(name: str, attrs: Mapping[str, Any], *, on_levels: bool) -> str | N
     if found == "t2m" and (extreme := re.search(r"time: (min|max)imum", methods)):
         return f"t2m_{extreme[1]}"
     return found
+
+
+def at_height(quantity: str, metres: float) -> str | None:
+    """The quantity that ``t``, ``u`` or ``v`` is at a height above the ground, if there is one."""
+    return _AT_HEIGHT.get((quantity, round(metres)))
 
 
 def split_level(name: str) -> tuple[str, int] | None:

@@ -5,6 +5,7 @@ import re
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
 
@@ -70,6 +71,32 @@ def dates(values: Any, like: Any) -> NDArray[Any]:
     import cftime
 
     return np.asarray(cftime.num2date(values, _EPOCH, like.flat[0].calendar))
+
+
+def parse_date(value: Any, like: Any = None) -> Any:
+    """One date in UTC, from ISO text or any date object, in the calendar of the stamps ``like``."""
+    first = None if like is None else np.asarray(like).flat[0]
+    value = np.asarray(value)[()] if isinstance(value, xr.DataArray | np.ndarray) else value
+    if hasattr(value, "calendar"):
+        return value
+    try:
+        if isinstance(value, int | float | np.number):
+            raise TypeError("a number is not a date")
+        if hasattr(first, "calendar"):
+            text = str(value)[:19].replace(" ", "T")
+            return xr.date_range(text, periods=1, calendar=first.calendar, use_cftime=True)[0]  # type: ignore[union-attr]
+        text = str(value) if isinstance(value, str) else value
+        if isinstance(text, str) and not re.match(r"\d{4}", text):
+            raise ValueError("the year must come first")
+        stamp = pd.Timestamp(text)
+        return (stamp.tz_convert(None) if stamp.tz else stamp).as_unit("ns").to_datetime64()
+    except (ValueError, TypeError, AttributeError) as error:
+        raise IntervalError(f"{value!r} is not a date. Write it like '2023-05-15T18'.") from error
+
+
+def is_monthly_mean(step_type: object) -> bool:
+    """Whether a GRIB ``stepType`` is one of ECMWF's means over the days of a month."""
+    return isinstance(step_type, str) and step_type.startswith("avg") and step_type != "avg"
 
 
 def month_starts(stamps: Any, later: Any = 0) -> Seconds:

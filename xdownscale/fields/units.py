@@ -48,7 +48,7 @@ _SYMBOLS = {
         ("kt kts knot knots", 1852 / 3600, SPEED),
         ("mph", 0.44704, SPEED),
         ("pa pascal pascals", 1, PRESSURE),
-        ("hpa mb mbar millibar millibars", 100, PRESSURE),
+        ("hpa hectopascal hectopascals mb mbar millibar millibars", 100, PRESSURE),
         ("kpa", 1e3, PRESSURE),
         ("% percent", 1e-2, NUMBER),
         ("fraction", 1, NUMBER),
@@ -77,9 +77,9 @@ def parse(text: str) -> Unit:
     """Read a unit such as ``"kg m-2 s-1"``, ``"mm/3hr"`` or ``"°C"``."""
     plain = text.strip().lower().replace("(0 - 1)", "1").replace("**", "^").translate(_SPELLING)
     plain = re.sub(r" (of water.*|above (mean )?sea level|a\.?s\.?l\.?|a?msl)$", "", plain)
-    bare = re.sub(r"^(degrees?|deg\.?|[°º])?[\s_]*", "", plain)
-    if bare in _TEMPERATURES:
-        return _TEMPERATURES[bare]
+    degrees = re.fullmatch(rf"({_NUMBER})?\s*(?:degrees?|deg\.?|[°º])?[\s_]*(\D+)", plain)
+    if degrees and (unit := _TEMPERATURES.get(degrees[2])):
+        return Unit(unit.scale * float(degrees[1] or 1), TEMPERATURE, unit.offset)
     scale, powers, position = 1.0, NUMBER, 0
     while position < len(plain) or not plain:
         term = _TERM.match(plain, position)
@@ -87,7 +87,8 @@ def parse(text: str) -> Unit:
             raise UnitsError(f"Unknown units {text!r}.")
         unit = _SYMBOLS[term[3]] if term[3] else Unit(1, NUMBER)
         sign, power = (-1 if term[1] else 1), int(term[4] or 1)
-        scale *= (float(term[2] or 1) * unit.scale**power) ** sign
+        count = float(term[2] or 1) ** (power if unit.powers == TIME else 1)  # "3h-1" is per 3 h
+        scale *= (count * unit.scale**power) ** sign
         powers = tuple(a + b * sign * power for a, b in zip(powers, unit.powers, strict=True))
         position = term.end()
     return Unit(scale, powers)
@@ -105,6 +106,20 @@ def conversion(source: Unit, target: Unit) -> tuple[float, float] | None:
         return None
     scale = float(f"{source.scale * bridge / target.scale:.15g}")
     return scale, (source.offset - target.offset) / target.scale
+
+
+def is_in(stated: object, units: str) -> bool:
+    """Whether a ``units`` attribute is a spelling of ``units``."""
+    try:
+        return parse(str(stated)) == parse(units)
+    except UnitsError:
+        return False
+
+
+def without_month(text: str) -> tuple[str, bool]:
+    """Units with any "per month" taken off, as a month has no one length; and whether it was."""
+    rest = re.sub(r"(?i)\s*(/\s*|per )(month|mon)$|\s(month|mon)\^?-1$", "", text.strip())
+    return rest, rest != text.strip()
 
 
 def value_in(value: float | str, units: str) -> float:

@@ -8,8 +8,8 @@ import numpy as np
 import xarray as xr
 
 from xdownscale.errors import GridError
-from xdownscale.grids import sphere
-from xdownscale.grids.axis import Array, Axis
+from xdownscale.grids import projections, sphere
+from xdownscale.grids.axis import TOLERANCE, Array, Axis
 
 _NAMES = {
     "latitude": ("lat", "latitude", "xlat", "nav_lat", "lats"),
@@ -24,7 +24,7 @@ SLACK = 1e-3  # of a cell: positions closer than this are the same, whatever the
 
 def find_coordinate(data: xr.Dataset | xr.DataArray, which: str) -> Hashable | None:
     """The name under which ``data`` holds its ``"latitude"`` or ``"longitude"``."""
-    held = data.variables if isinstance(data, xr.Dataset) else data.coords.variables
+    held = _variables(data)
     true = {
         key: variable.attrs
         for key, variable in held.items()
@@ -36,7 +36,33 @@ def find_coordinate(data: xr.Dataset | xr.DataArray, which: str) -> Hashable | N
         for key, attrs in true.items()
         if attrs.get("standard_name") == which or str(attrs.get("units")).lower() in _UNITS[which]
     ]
-    return next(iter(named or sorted(described, key=lambda key: held[key].ndim)), None)
+    found = named or sorted(described, key=lambda key: held[key].ndim)
+    return found[0] if found else projections.geographic_axis(held, "yx"[which == "longitude"])
+
+
+def _variables(data: xr.Dataset | xr.DataArray) -> projections.Variables:
+    return data.variables if isinstance(data, xr.Dataset) else data.coords.variables
+
+
+def positions(data: xr.Dataset | xr.DataArray) -> tuple[xr.Variable, xr.Variable] | None:
+    """The latitude and longitude of ``data``: its own, or worked out from its axes and CRS."""
+    names = [find_coordinate(data, which) for which in _NAMES]
+    if None in names:
+        return projections.unproject(_variables(data))
+    lat, lon = (_variables(data)[name] for name in names)
+    if lat.ndim == lon.ndim == 3:  # repeated at each time, as WRF writes them
+        dim = lat.dims[0]
+        for ends in (
+            coordinate.isel({dim: [0, lat.shape[0] // 2, -1]}).values for coordinate in (lat, lon)
+        ):
+            if np.ptp(ends, axis=0).max() > TOLERANCE:
+                raise GridError(
+                    f"The grid moves along {dim!r}, as a moving nest does, so one cell is not one "
+                    "place and running totals cannot be differenced. Take one time: "
+                    f"open_dataset(path, time='2005-08-28T21'), or data.isel({dim}=0)."
+                )
+        return lat.isel({dim: 0}), lon.isel({dim: 0})
+    return lat, lon
 
 
 class Grid:
@@ -56,13 +82,13 @@ class Grid:
     @classmethod
     def of(cls, data: xr.Dataset | xr.DataArray) -> "Grid":
         """The grid of an xarray object, under whatever names it has."""
-        names = [find_coordinate(data, which) for which in _NAMES]
-        if None in names:
+        if (found := positions(data)) is None:
             raise GridError(
                 f"Found no latitude and longitude among the coordinates {list(data.coords)}. "
-                "Name them 'lat' and 'lon', or give them their CF standard names."
+                "Name them 'lat' and 'lon', or give them their CF standard names. A rotated or "
+                "projected grid needs its CRS: pass the whole Dataset, or use data.rio.write_crs."
             )
-        lat, lon = (data[name].variable for name in names)
+        lat, lon = found
         if lat.ndim == lon.ndim == 1 and lat.dims != lon.dims:
             grid = cls(lat.values[:, None], lon.values[None], lat.dims + lon.dims)
         elif lat.ndim == 2 and set(lat.dims) == set(lon.dims):
@@ -77,7 +103,7 @@ class Grid:
             )
         if (np.abs(grid.lat) > 90.001).any() or (np.abs(grid.lon) > 720).any():
             raise GridError(
-                f"{names[0]!r} reaches {np.nanmax(np.abs(grid.lat)):g} and {names[1]!r} "
+                f"Latitude reaches {np.nanmax(np.abs(grid.lat)):g} and longitude "
                 f"{np.nanmax(np.abs(grid.lon)):g}; expected degrees. Check that they are not "
                 "swapped, projected or filled with a no-data value."
             )

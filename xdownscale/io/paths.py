@@ -24,7 +24,7 @@ def find_paths(sources: Source | Iterable[Source]) -> list[Path]:
         path = Path(source).expanduser()
         matches = (
             [path] if path.exists() else sorted(map(Path, glob.glob(str(path), recursive=True)))
-        )  # noqa: PTH207
+        )
         if not matches:
             raise MissingFileError(f"No file matches {str(source)!r} (from {Path.cwd()}).")
         found += matches

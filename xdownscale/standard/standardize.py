@@ -1,12 +1,13 @@
 """The boundary: every verb reads its input through :func:`standardize`."""
 
-from collections.abc import Hashable, Mapping
+import re
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from xdownscale.errors import MissingVariableError, choices
+from xdownscale.errors import IntervalError, MissingVariableError, choices
 from xdownscale.fields import times
 from xdownscale.fields.history import CONVENTIONS
 from xdownscale.fields.intervals import (
@@ -19,22 +20,11 @@ from xdownscale.fields.quantities import QUANTITIES, split_level
 from xdownscale.fields.times import Duration
 from xdownscale.standard import precipitation, values, variables
 from xdownscale.standard.containers import Data, as_dataset, like_input
-from xdownscale.standard.coordinates import standard_coordinates
+from xdownscale.standard.coordinates import standard_coordinates, with_dates
 from xdownscale.standard.timing import Offsets, Timing, time_bounds, unknown_rate
 
-_ORDER = (
-    "init_time",
-    "member",
-    "time",
-    "lead_time",
-    "level",
-    ...,
-    "lat",
-    "lon",
-    "y",
-    "x",
-    "station",
-)
+_MOMENTS = ("init_time", "member", "time", "lead_time")
+_ORDER = (*_MOMENTS, "level", ..., "lat", "lon", "y", "x", "station")
 
 
 def standardize(
@@ -45,6 +35,8 @@ def standardize(
     accumulation: Duration | None = None,
     day_start: Duration | float | None = None,
     init_time: Any = None,
+    dates: Any = None,
+    missing: float | Sequence[float] | None = None,
 ) -> Data:
     """Put data in the standard form: known names, known units, and the interval of each value.
 
@@ -63,11 +55,16 @@ def standardize(
     accumulation
         What each precipitation value covers: a duration such as ``"1h"``, which ends at the
         stamp (a day or more starts on the stamp's date); ``"next 3h"``, which starts at it;
-        ``"running"`` for totals since the start; ``"reset 6h"`` for running totals that restart.
+        ``"month"``; ``"running"`` for totals since the start; ``"reset 6h"`` for running totals that restart.
     day_start
         The hour, in UTC, at which daily values begin on their date. -12 is noon the day before.
     init_time
         The start of the run, which turns a series of valid times into a forecast.
+    dates
+        The stamps of data that has none, such as a raster's bands: one for each field, or the
+        first and the step, ``("1983-01-01", "1D")``.
+    missing
+        Stored values that stand for no data, where the file does not declare them.
 
     Examples
     --------
@@ -84,6 +81,8 @@ def standardize(
         accumulation=accumulation,
         day_start=day_start,
         init_time=init_time,
+        dates=dates,
+        missing=missing,
     )
     return like_input(result, data)
 
@@ -97,12 +96,13 @@ def standard_dataset(
     accumulation: Duration | None = None,
     day_start: Duration | float | None = None,
     init_time: Any = None,
+    dates: Any = None,
+    missing: float | Sequence[float] | None = None,
 ) -> xr.Dataset:
     """:func:`standardize`, always as a Dataset. Quantities not in ``only`` are never read."""
     dataset, names = as_dataset(data), names or {}
     variables.check_names(dataset, names)
-    places = {old: new for old, new in names.items() if not _quantity(new)}
-    dataset = standard_coordinates(dataset.rename(places) if places else dataset, init_time)
+    dataset = arrange(dataset, names, init_time, dates)
     found = variables.recognise(dataset, names)
     stated = _stated_units(units, found)
     if only is not None:
@@ -110,27 +110,26 @@ def standard_dataset(
         wanted = {*found, time_bounds(dataset)}
         dataset = dataset.drop_vars([key for key in dataset.data_vars if key not in wanted])
     dataset = variables.rename_variables(dataset, found)
+    originals = {new: str(old) for old, new in found.items()}
 
     timing = None
-    if times.time_axis(dataset):
+    if times.time_axis(dataset) and set(dataset.data_vars) != {"elevation"}:
         timing = Timing(dataset, None if day_start is None else times.time_of_day(day_start))
-    originals = {new: str(old) for old, new in found.items()}
     converted: dict[Hashable, xr.Variable] = {}
     coords: dict[Hashable, xr.Variable] = {}
     for key, variable in dataset.variables.items():
         name, interval = str(key), None
         if name in originals:
+            variable = (
+                variable.copy(deep=False) if missing is None else values.masked(variable, missing)
+            )
             if name in stated:
-                variable = variable.copy(deep=False)
                 variable.attrs["units"] = stated[name]
             variable, interval = _standard(name, originals[name], variable, timing, accumulation)
             (coords if key in dataset.coords else converted)[key] = variable
-        elif (
-            timing
-            and key in dataset.data_vars
-            and stated_statistic(variable.attrs) not in (None, "point")
-        ):
-            interval = timing.of_state(name, variable.attrs)[1]
+        elif timing and key in dataset.data_vars:
+            if stated_statistic(variable.attrs) not in (None, "point"):
+                interval = timing.of_state(name, variable.attrs)[1]
         if timing and interval is not None:
             axis = dataset.variables[timing.axis]
             start, end = (np.broadcast_to(side, axis.size).reshape(axis.shape) for side in interval)
@@ -138,8 +137,25 @@ def standard_dataset(
     result = _without_bounds(dataset.assign(converted).assign_coords(coords))
     if flat := [name for name in originals if name not in QUANTITIES]:
         result = variables.stack_levels(result, flat)
+    if "elevation" in converted and len(result.data_vars) == 1 and only is None:
+        result = result.drop_dims(_MOMENTS, errors="ignore")
     result = drop_unused_intervals(result).transpose(*_ORDER, missing_dims="ignore")
     return result.assign_attrs(Conventions=CONVENTIONS)
+
+
+def arrange(data: xr.Dataset, names: Mapping[str, str], init_time: Any, dates: Any) -> xr.Dataset:
+    """The first half of the standard form: the coordinates, with no value converted."""
+    held = {*data.variables, *data.dims}
+    places = {old: new for old, new in names.items() if old in held and not _quantity(new)}
+    data = data.rename(places) if places else data
+    data = standard_coordinates(data if dates is None else with_dates(data, dates), init_time)
+    if "band" in data.dims:
+        name = next((key for key in data.data_vars if "band" in data[key].dims), "band_data")
+        raise IntervalError(
+            f"The raster has {data.sizes['band']} bands and no dates. Say what they are, as in "
+            f"dates=('1983-01-01', '1D'), names={{{name!r}: 'tp'}}, units='mm/day'."
+        )
+    return data
 
 
 def _quantity(name: str) -> str | None:
@@ -181,24 +197,27 @@ def _standard(
     """One quantity in its standard units, with its interval unless it needs none."""
     quantity, attrs = QUANTITIES[str(_quantity(name))], variable.attrs
     scale, offset, rate = values.read_units(label, attrs.get("units"), quantity)
-    if name == "elevation":
-        first = {
-            dim: 0 for dim in variable.dims if dim in ("time", "lead_time", "init_time", "member")
-        }
-        variable = variable.isel(first)
+    if name == "elevation":  # GRIB pads a series at its ends, and a forecast after its start
+        sizes = {dim: size for dim, size in variable.sizes.items() if dim in _MOMENTS}
+        variable = variable.isel({dim: size // 2 * (dim == "time") for dim, size in sizes.items()})
     result = values.rescaled(variable, scale, offset)
     statistic, interval = quantity.statistic or stated_statistic(attrs) or "point", None
     if name == "tp" and timing:
+        window = re.search(r"(?:_(\d+)hr|^tp(06))$", label)
+        if window and accumulation is None:
+            attrs = {**attrs, "long_name": f"{window[1] or window[2]} h ending at time"}
         result, interval = precipitation.amounts(
             result, attrs, timing, rate=rate, accumulation=accumulation
         )
     elif rate:
-        if accumulation is None:
+        length = 0 if accumulation is None else precipitation.read_option(accumulation)[1]
+        if not length:
             raise unknown_rate()
-        result = result * times.duration(accumulation)
+        result = result * length
     elif timing and name != "elevation":
         statistic, interval = timing.of_state(name, attrs)
-    result = values.checked(label, result, variable, quantity)
+    longest = np.nan if interval is None else np.max(np.subtract(*interval[::-1]), initial=0)
+    result = values.checked(label, result, variable, quantity, seconds=longest)
     if statistic == "point" or name == "elevation":
         result.attrs.pop("cell_methods", None)
         # Only a temperature's spacing is ever read as a mean, so only it records being an instant.

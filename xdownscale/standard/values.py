@@ -1,5 +1,6 @@
 """Converts values to their standard units, and refuses the implausible ones."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -13,18 +14,22 @@ from xdownscale.grids.axis import Array
 from xdownscale.standard.containers import elementwise, float_type
 
 _PACKING_NOISE = 0.5  # mm: less rain than zero by this much is rounding, more is a code
+_HOURS_RAIN = 1000  # mm, growing as the root of the time: over twice each world record
 _KEPT = ("grid_mapping", "cell_methods", "comment", "history")
 
 
 def read_units(name: str, stated: Any, quantity: Quantity) -> tuple[float, float, bool]:
     """The scale and offset to standard units, and whether the result is still per second."""
-    remedy = f"State the right ones, as in standardize(units={{{name!r}: {quantity.units!r}}})."
+    remedy = f"State the right ones, as in units={{{name!r}: {quantity.units!r}}}, to open_dataset or standardize."
     if not str(stated or "").strip():
         if quantity.name == "elevation":  # elevation rasters have no place for units
             return 1.0, 0.0, False
         raise UnitsError(f"{name!r} has no units. {remedy}")
     try:
-        found, wanted = units.parse(str(stated)), units.parse(quantity.units)
+        found, wanted = (
+            units.parse(units.without_month(str(stated))[0]),
+            units.parse(quantity.units),
+        )
     except UnitsError:
         raise UnitsError(f"{name!r} has the unknown units {stated!r}. {remedy}") from None
     if factors := units.conversion(found, wanted):
@@ -37,6 +42,17 @@ def read_units(name: str, stated: Any, quantity: Quantity) -> tuple[float, float
     )
 
 
+def masked(variable: xr.Variable, codes: Any) -> xr.Variable:
+    """The variable with each no-data code made missing."""
+    dtype = float_type(variable)
+
+    def mask(values: Array) -> Array:
+        found = np.isclose(values[..., None], np.atleast_1d(codes), rtol=1e-6, atol=0).any(-1)
+        return np.where(found, np.nan, values).astype(dtype)
+
+    return variable.to_base_variable().copy(data=elementwise(mask, variable, dtype))
+
+
 def rescaled(variable: xr.Variable, scale: float, offset: float) -> xr.Variable:
     """``variable * scale + offset`` in floats, with no packing left to apply on saving."""
     data = variable.data.astype(float_type(variable), copy=False)
@@ -45,9 +61,15 @@ def rescaled(variable: xr.Variable, scale: float, offset: float) -> xr.Variable:
 
 
 def checked(
-    name: str, values: xr.Variable, original: xr.Variable, quantity: Quantity
+    name: str, values: xr.Variable, original: xr.Variable, quantity: Quantity, *, seconds: float
 ) -> xr.Variable:
-    """The values under the quantity's attributes, checked now or, with dask, at compute time."""
+    """The values under the quantity's attributes, checked now or, with dask, at compute time.
+
+    ``seconds`` is the longest interval, or NaN. It limits how much rain is plausible.
+    """
+    if quantity.name == "tp" and seconds > 0:
+        most = _HOURS_RAIN * max(1, seconds / 3600) ** 0.5
+        quantity = replace(quantity, plausible=(0, min(round(most), quantity.plausible[1])))
     check = partial(_check, name, original.attrs.get("units"), quantity)
     attrs = {
         **quantity.attrs,
@@ -67,7 +89,7 @@ def _check(name: str, stated: Any, quantity: Quantity, values: Array) -> Array:
         raise UnitsError(
             f"{name!r} runs from {least:g} to {most:g} {quantity.units} when read as "
             f"{stated or quantity.units!r}; expected {low:g} to {high:g}, and no no-data code. "
-            f"If the units are wrong, state them with standardize(units={{{name!r}: ...}}). If a "
-            "code stands for missing values, mask it first, with data.where(data != code)."
+            f"If the units are wrong, pass units={{{name!r}: ...}} to open_dataset or standardize. "
+            "If a code stands for missing values, pass it, as in missing=-9999."
         )
     return np.maximum(values, 0) if rain and least < 0 else values

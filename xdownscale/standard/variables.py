@@ -1,13 +1,15 @@
 """Recognises the quantities in a data set, and gives them their standard names."""
 
+import re
 from collections.abc import Hashable, Mapping
 
-import numpy as np
 import xarray as xr
 
 from xdownscale.errors import InputError, MissingVariableError, choices
+from xdownscale.fields import times
 from xdownscale.fields.intervals import interval_names
-from xdownscale.fields.quantities import QUANTITIES, identify, split_level
+from xdownscale.fields.quantities import QUANTITIES, at_height, identify, split_level
+from xdownscale.standard import evidence
 
 
 def recognise(data: xr.Dataset, names: Mapping[str, str]) -> dict[Hashable, str]:
@@ -41,31 +43,51 @@ def _claim(data: xr.Dataset, key: Hashable, names: Mapping[str, str]) -> tuple[i
         return None
     if flat := split_level(name):
         return 2, f"{flat[0]}{flat[1]}"
-    layered = "level" in variable.dims
-    one_level = "level" in data.coords and not data["level"].ndim
-    for rank, label in ((2, name), (3, str(variable.attrs.get("standard_name", "")))):
+    pressure = "level" in data.coords and data["level"].attrs.get("units") == "hPa"
+    layered = any(_is_vertical(data, dim) for dim in variable.dims)
+    on_pressure = pressure and ("level" in variable.dims or not (layered or data["level"].ndim))
+    height, labels = _height(data, variable), [(2, name)]
+    if "GRIB_typeOfLevel" not in variable.attrs:  # there, it is given to the skin's temperature too
+        labels.append((3, str(variable.attrs.get("standard_name", ""))))
+    for rank, label in labels:
         surface = None if layered else identify(label, variable.attrs, on_levels=False)
         upper = identify(label, variable.attrs, on_levels=True)
-        if upper and (layered or one_level):
+        if upper and on_pressure:
             return (1 if upper == name else rank), upper
+        if upper and height is not None and not layered and upper != "z":
+            found = at_height(upper, height)
+            surface = surface if found == "t2m" and surface else found
         if surface:
             return (1 if surface == name else rank), surface
-        if upper == "z" and _is_static(variable):
+        if upper == "z" and not layered and _is_ground(data, variable):
             return rank + 2, "elevation"
         if upper:  # on a level that the file does not name, so not the 2 m quantity
             return None
     return None
 
 
-def _is_static(variable: xr.Variable) -> bool:
+def _is_vertical(data: xr.Dataset, dim: Hashable) -> bool:
+    return dim in ("level", "lev") or (dim in data.coords and "positive" in data[dim].attrs)
+
+
+def _height(data: xr.Dataset, variable: xr.Variable) -> float | None:
+    """The one height above the ground that a variable is at, if the file says."""
+    if stated := re.fullmatch(r"([\d.]+) m", str(variable.attrs.get("level_desc"))):
+        return float(stated[1])
+    if variable.attrs.get("GRIB_typeOfLevel", "heightAboveGround") != "heightAboveGround":
+        return None
+    for key in ("height", "heightAboveGround"):
+        if key in data.coords and not data[key].ndim and "positive" in data[key].attrs:
+            return float(data[key])
+    return None
+
+
+def _is_ground(data: xr.Dataset, variable: xr.Variable) -> bool:
     """Whether a geopotential with no level is the ground's, rather than one level's."""
-    kind = variable.attrs.get("GRIB_typeOfLevel")
+    kind = variable.attrs.get("GRIB_typeOfLevel", variable.attrs.get("level_desc"))
     if kind is not None:
-        return bool(kind == "surface")
-    ends = [variable.isel(time=end, missing_dims="ignore") for end in (0, -1)]
-    if "time" not in variable.dims or variable.sizes["time"] == 1:
-        return True
-    return bool(np.allclose(ends[0].values, ends[1].values, rtol=0, atol=2, equal_nan=True))
+        return str(kind).lower() == "surface"
+    return times.time_axis(data) is None or evidence.is_ground(data, variable)
 
 
 def check_names(data: xr.Dataset, names: Mapping[str, str]) -> None:
@@ -78,7 +100,7 @@ def check_names(data: xr.Dataset, names: Mapping[str, str]) -> None:
             )
         if (
             old in data.data_vars
-            and new not in (*QUANTITIES, "lat", "lon")
+            and new not in (*QUANTITIES, "lat", "lon", "time")
             and not split_level(new)
         ):
             raise InputError(
