@@ -38,6 +38,9 @@ class Reducer(Protocol):
     def count(self, x: Array) -> Array:
         """The number of true values."""
 
+    def weight(self, x: Array) -> Array:
+        """The weight of the true values, as exact as a total of float64 values."""
+
 
 class OverCases:
     """Adds over cases, and keeps each cell: the result is ``(1, row, column)``."""
@@ -53,6 +56,8 @@ class OverCases:
     def count(self, x: Array) -> Array:
         return x.view(np.uint8).sum(axis=0, keepdims=True, dtype=np.uint8)
 
+    weight = count
+
 
 class OverDomain:
     """Adds over all cells with ``weights``, and keeps each case: the result is ``(case, 1, 1)``."""
@@ -61,10 +66,16 @@ class OverDomain:
         self._double = np.ascontiguousarray(weights, np.float64)
         self._single = self._double.astype(np.float32)
         self._counted = None if self._double.all() else self._double > 0
+        even = np.ptp(self._double, axis=1) <= 1e-9 * self._double[:, 0]
+        self._by_row = self._double.mean(axis=1) if even.all() else None
 
     def total(self, x: Array, y: Array | None = None) -> Array:
         if y is not None:
             x = x * y
+        if x.dtype == bool and self._by_row is not None:
+            # On a regular grid a row's cells weigh the same, so counting bits is enough.
+            rows = np.bitwise_count(np.packbits(x, axis=-1)).sum(axis=-1, dtype=np.uint32)
+            return np.vecdot(rows, self._by_row)[:, None, None]
         # Only one row at a time is added in the data's own precision.
         if x.dtype == np.float64:
             rows = np.vecdot(x, self._double)
@@ -79,6 +90,9 @@ class OverDomain:
         counts = list(map(np.count_nonzero, x)) if large else np.count_nonzero(x, axis=(1, 2))
         return np.reshape(counts, (-1, 1, 1))
 
+    def weight(self, x: Array) -> Array:
+        return self.total(x.astype(np.float64))
+
 
 class OverRegions:
     """Adds with a sparse ``(region, cell)`` matrix: the result is ``(case, 1, region)``."""
@@ -91,6 +105,8 @@ class OverRegions:
 
     def count(self, x: Array) -> Array:
         return self._apply(self._inside, x)
+
+    weight = total
 
     @cached_property
     def _inside(self) -> Any:

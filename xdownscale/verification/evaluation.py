@@ -67,7 +67,7 @@ class Evaluation:
         shape = (self.plan.size, count, blocks, *fields.places)
         arrays = (*fields.forecasts, fields.truth, fields.climatology)
         if not any(hasattr(array, "dask") for array in arrays):
-            threads = default_threads() if fields.forecasts[0].size > 2 * BLOCK else 1
+            threads = min(default_threads(), max(1, fields.forecasts[0].size // (2 * BLOCK)))
             sums = summarise(fields, labels, count * blocks, self.plan, threads=threads)
             return self._unpack(self._finish(sums.reshape(shape)))
         lazy = summarise_lazily(fields, labels, count * blocks, self.plan)

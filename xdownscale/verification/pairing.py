@@ -44,6 +44,20 @@ def read_inputs(inputs: Mapping[str, Input]) -> tuple[dict[str, xr.Dataset], lis
     return standard, common
 
 
+def provenance(inputs: Mapping[str, xr.Dataset]) -> dict[str, str]:
+    """What a result repeats of its inputs: their histories, and what their members stand for."""
+    lines, notes = [], []
+    for label, data in inputs.items():
+        # A DataArray's history is among its own attributes.
+        found = (one.attrs["history"] for one in (data, *data.values()) if "history" in one.attrs)
+        prefix = f"{label}: " if len(inputs) > 1 else ""
+        lines += [prefix + line for line in str(next(found, "")).splitlines()]
+        if "member" in data.coords and "comment" in data["member"].attrs:
+            notes.append(str(data["member"].attrs["comment"]))
+    comment = {"comment": " ".join(dict.fromkeys(notes))} if notes else {}
+    return {"history": "\n".join(lines), **comment}
+
+
 def field_names(data: xr.Dataset) -> list[str]:
     """The variables that vary in space and time: not terrain, masks or metadata."""
     space = set(Space.of(data).dims)
@@ -57,6 +71,27 @@ def field_names(data: xr.Dataset) -> list[str]:
         and space <= set(variable.dims)
         and (not timed or timed & set(variable.dims))
     ]
+
+
+def with_terrain(data: xr.Dataset) -> xr.Dataset:
+    """``data`` with any elevation as a coordinate, so that it follows each variable to a map."""
+    return data.set_coords({"elevation"} & set(data.data_vars))
+
+
+def intervals_held(data: xr.Dataset) -> list[str]:
+    """The names of the interval coordinates."""
+    return [key for name in data for key in intervals.interval_names(name) if key in data.coords]
+
+
+def with_time_axis(data: xr.Dataset) -> xr.Dataset:
+    """Dated data with a time dimension, even where a single step was selected."""
+    axis = str(times.time_axis(data))
+    if axis in data.dims:
+        return data
+    fields = {name: data[name].variable.expand_dims(axis) for name in field_names(data)}
+    along = [axis, *intervals_held(data), *{"valid_time"} & set(data.coords)]
+    coords = {key: data[key].variable.expand_dims(axis) for key in along}
+    return data.assign_coords(coords).assign(fields)
 
 
 @dataclass(frozen=True)
@@ -79,7 +114,7 @@ class Pairing:
         """The bare arrays, broadcast over ``cases`` and not copied."""
 
         def bare(array: xr.DataArray) -> Any:
-            sizes = dict(cases) | dict(zip(self.space.dims, self.space.shape, strict=True))
+            sizes = dict(cases) | self.space.sizes
             ensemble = "member" in array.dims and "member" not in cases
             sizes |= {"member": array.sizes["member"]} if ensemble else {}
             variable = array.variable.astype(float_type(array), copy=False).set_dims(sizes)

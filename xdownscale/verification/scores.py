@@ -223,6 +223,12 @@ def _spread(t: Totals) -> Array:
     return np.sqrt(t.mean(st.member_variance)[0] / (t.size - 1))
 
 
+def _rank_shares(t: Totals) -> Array:
+    shares = t.mean(st.truth_ranks)[0]
+    shares[t.size + 1 :] = np.nan
+    return shares
+
+
 def _spectrum(long_name: str, part: int) -> Definition:
     return Definition(
         long_name, (st.power,), lambda t: _ratio(t.sums[st.power][part], t.sums[st.power][0]), "{}2"
@@ -289,7 +295,12 @@ SCORES: Mapping[str, Definition] = {
         perfect=1,
         undefined=f"{_ONE_MEMBER}, or no error",
     ),
-    "rank_histogram": _mean("share of samples at each rank", st.truth_ranks, "1", None),
+    "rank_histogram": Definition(
+        "share of samples at each rank",
+        (st.truth_ranks,),
+        _rank_shares,
+        undefined="the ensemble has too few members for the rank",
+    ),
     "reliability": Definition(
         "observed frequency",
         (st.outcomes,),

@@ -1,17 +1,20 @@
 """The points of a variable as rows and columns, which is how the kernels see any layout."""
 
 import math
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
+from xdownscale._support import require
 from xdownscale.errors import GridError
 from xdownscale.grids import sphere
 from xdownscale.grids.grid import Grid
-from xdownscale.standard.containers import Data
+from xdownscale.grids.regions import Region
+from xdownscale.grids.shares import Footprint, footprint, named_regions
+from xdownscale.standard.containers import Data, grid_mapping
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,11 @@ class Space:
             return cls(grid.dims, grid.shape, grid)
         dims = tuple(dim for dim in ("lat", "lon", "y", "x", "station") if dim in data.dims)
         return cls(dims, tuple(data.sizes[dim] for dim in dims), None)
+
+    @property
+    def sizes(self) -> dict[Hashable, int]:
+        """The size of each dimension."""
+        return dict(zip(self.dims, self.shape, strict=True))
 
     @property
     def plane(self) -> tuple[int, int]:
@@ -74,7 +82,41 @@ class Space:
     def coords(self, data: xr.Dataset | xr.DataArray) -> dict[Hashable, Any]:
         """The coordinates of ``data`` that lie along these dimensions."""
         held = data.coords.variables.items()
-        return {key: var for key, var in held if var.dims and set(var.dims) <= set(self.dims)}
+        scalars = ("lat", "lon", "station", grid_mapping(data.coords.to_dataset()))
+        return {
+            key: variable
+            for key, variable in held
+            if set(variable.dims) <= set(self.dims) and (variable.dims or key in scalars)
+        }
+
+
+def region_footprints(grid: Grid, regions: Any) -> dict[Hashable, Footprint]:
+    """The cells under each region, by name. Some may have none, but not all."""
+    found = {name: footprint(grid, region) for name, region in named_regions(regions).items()}
+    if not any(part.cells.size for part in found.values()):
+        raise GridError(
+            f"The data ({grid}) lies outside every region. Check that the shapes are for this "
+            "area, and in longitude and latitude."
+        )
+    return found
+
+
+def outlines(regions: Mapping[Hashable, Region]) -> list[Any]:
+    """The shapely outline of each region; that of a box is its edge."""
+    box = require("shapely", "geo").box
+    return [
+        one.outline or box(one.west, one.south, one.east, one.north) for one in regions.values()
+    ]
+
+
+def sparse_shares(footprints: Collection[Footprint], weights: np.ndarray) -> Any:
+    """A ``(region, cell)`` matrix of each cell's weight times its share inside the region."""
+    from scipy import sparse
+
+    cells = np.concatenate([part.cells for part in footprints])
+    values = np.concatenate([part.share for part in footprints]) * weights.flat[cells]
+    starts = np.cumsum([0, *(part.cells.size for part in footprints)])
+    return sparse.csr_array((values, cells, starts), (len(footprints), weights.size)).tocsc()
 
 
 def with_neighbours_adjacent(data: Data) -> Data:

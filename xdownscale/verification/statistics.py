@@ -65,7 +65,7 @@ def squared_error(block: Block) -> Sums:
 def _moments(block: Block, forecast: Array, truth: Array) -> Sums:
     # In float32, the square of 280 K would swallow the variance.
     x, y = (block.mask(one).astype(np.float64, copy=False) for one in (forecast, truth))
-    yield block.total(block.mask.valid.astype(np.float64))
+    yield block.reducer.weight(block.mask.valid)
     yield from (block.total(x), block.total(y))
     yield from (block.total(x, x), block.total(y, y), block.total(x, y))
 

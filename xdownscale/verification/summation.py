@@ -33,7 +33,7 @@ Tile = tuple[slice, slice]
 
 @dataclass(frozen=True)
 class Plan:
-    """What to add up, for how many forecasts, and where each sum goes in the result's first axis."""
+    """What to add up, for how many forecasts, and which row of the result each sum takes."""
 
     statistics: tuple[Statistic, ...]
     settings: Settings
@@ -193,7 +193,8 @@ class _Walk:
         tiles = [_ALL] if extent == "field" else self._tiles(self._budget // depth)
         for tile in tiles:
             reducer = _reducer(self.fields.weights_in(tile))
-            step = max(1, self._budget // math.prod(self.fields.truth[..., *tile].shape[-2:]))
+            budget = self._budget // (4 if extent == "field" else 1)  # windows need more room
+            step = max(1, budget // math.prod(self.fields.truth[..., *tile].shape[-2:]))
             step = min(step, OverCases.MAX_CASES) if by_cell else step
             for cases in self.grouped if by_cell else [np.arange(len(self.groups))]:
                 for start in range(0, len(cases), step):

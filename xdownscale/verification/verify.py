@@ -10,17 +10,23 @@ import xarray as xr
 from xdownscale.errors import InputError
 from xdownscale.fields import times
 from xdownscale.fields.history import with_history
-from xdownscale.fields.intervals import interval_names
 from xdownscale.standard.align import match_points
-from xdownscale.standard.containers import as_dataset, grid_mapping
+from xdownscale.standard.containers import as_dataset
 from xdownscale.standard.coordinates import standard_coordinates
 from xdownscale.verification.evaluation import MIN_BLOCKS, Evaluation
 from xdownscale.verification.grouping import By, group_cases, time_blocks
 from xdownscale.verification.labelling import Labeller
 from xdownscale.verification.options import Request
-from xdownscale.verification.pairing import Input, Pairing, pair, read_inputs
+from xdownscale.verification.pairing import (
+    Input,
+    Pairing,
+    pair,
+    provenance,
+    read_inputs,
+    with_terrain,
+)
 from xdownscale.verification.scores import Score
-from xdownscale.verification.space import Space
+from xdownscale.verification.space import Space, region_footprints, sparse_shares
 
 
 def verify(
@@ -99,7 +105,7 @@ def verify(
     rivals = {f"the forecast {name}".strip(): data for name, data in named.items()}
     rivals |= {} if baseline is None else {"the baseline": baseline}
     data, names = read_inputs(rivals | {"the truth": truth})
-    observed, forecasts = data.pop("the truth"), list(data.values())
+    observed, forecasts = data.pop("the truth"), list(map(with_terrain, data.values()))
     normals = xr.Dataset() if climatology is None else _normals(climatology, observed)
     units = {name: str(observed[name].attrs.get("units", "1")) for name in names}
     request = Request.of(
@@ -117,12 +123,7 @@ def verify(
     result = xr.merge(parts, compat="override", join="outer", combine_attrs="override")
     if several:
         result = result.assign_coords(forecast=[str(name) for name in named])
-    histories = [
-        f"{label}: {line}" if len(data) > 1 else line
-        for label, one in zip(rivals, rivals.values(), strict=True)
-        for line in str(one.attrs.get("history", "")).splitlines()
-    ]
-    result.attrs = with_history({"history": "\n".join(histories)}, "verify")
+    result.attrs = with_history(provenance(data), "verify")
     return result
 
 
@@ -145,12 +146,12 @@ class _Job:
     ) -> list[xr.Dataset]:
         reference, space = pairing.reference, pairing.space
         cases = pairing.cases(members_apart="member" in (self.by.keys or ()))
+        spatial = space.coords(reference)
         coords = {
             key: variable
             for one in (*pairing.forecasts, reference)
             for key, variable in one.coords.variables.items()
-            if key not in (*interval_names(name), grid_mapping(one.coords.to_dataset()))
-            and not str(key).endswith(("_start", "_end"))
+            if key not in spatial and not str(key).endswith(("_start", "_end"))
         }
         groups = group_cases(coords, times.valid_times(reference), cases, self.by.keys)
         weights, places, place_coords = self._places(reference, space)
@@ -188,13 +189,13 @@ class _Job:
         """The weights as `Fields` takes them, and the sizes and coordinates of what is kept."""
         cell_weights = _cell_weights(self.weights, reference, space)
         if self.by.space:
-            coords = space.coords(reference)
-            if crs := grid_mapping(reference.coords.to_dataset()):
-                coords[crs] = reference[crs].variable
-            return None, dict(zip(space.dims, space.shape, strict=True)), coords
+            return None, space.sizes, space.coords(reference)
         if self.by.regions is None:
             return cell_weights, {}, {}
-        raise NotImplementedError
+        grid = space.require_positions("Scoring by region")
+        found = region_footprints(grid, self.by.regions)
+        matrix = sparse_shares(found.values(), cell_weights)
+        return matrix, {"region": len(found)}, {"region": list(found)}
 
 
 def _cell_weights(weights: Any, reference: xr.DataArray, space: Space) -> np.ndarray:
@@ -204,8 +205,7 @@ def _cell_weights(weights: Any, reference: xr.DataArray, space: Space) -> np.nda
         field = standard_coordinates(as_dataset(weights.rename("weights")))["weights"]
         if set(field.dims) <= set(Space.of(field).dims):
             variable = match_points(field, reference).variable
-            sizes = dict(zip(space.dims, space.shape, strict=True))
-            values = np.nan_to_num(variable.set_dims(sizes).values.astype(float), posinf=-1)
+            values = np.nan_to_num(variable.set_dims(space.sizes).values.astype(float), posinf=-1)
             if values.min() >= 0 and values.max() > 0:
                 return values.reshape(space.plane) / values.max()
     elif isinstance(weights, str) and weights == "area":

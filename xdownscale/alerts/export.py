@@ -1,0 +1,100 @@
+"""Warnings as CSV and GeoJSON."""
+
+import csv
+import json
+import math
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from xdownscale._support import atomic_path, require
+from xdownscale.alerts.rules import LEVELS
+from xdownscale.alerts.table import checked, outlines_of, spells
+from xdownscale.verification.space import Space
+
+# Any warning comes before unknown, and unknown before none.
+URGENCY = ("none", "unknown", *LEVELS[2:])
+
+
+def to_csv(warnings: xr.Dataset, path: str | PathLike[str]) -> Path:
+    """Write `warning_table` as UTF-8 CSV, and return the path.
+
+    Text that a spreadsheet would run as a formula gets an apostrophe in front.
+    """
+    rows = [row for _, row in spells(checked(warnings))]
+    with atomic_path(path) as scratch, scratch.open("w", encoding="utf-8-sig", newline="") as file:
+        # All text is quoted, so a name stays one cell where the separator is a semicolon too.
+        writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
+        writer.writerow(map(_cell, rows[0]))
+        writer.writerows(map(_cell, row.values()) for row in rows)
+    return Path(path).expanduser()
+
+
+def _cell(value: Any) -> Any:
+    value = plain(value)
+    risky = isinstance(value, str) and (value.lstrip()[:1] in (*"=+-@",) or value[:1] in (*"\t\r",))
+    return f"'{value}" if risky else value
+
+
+def to_geojson(warnings: xr.Dataset, path: str | PathLike[str]) -> Path:
+    """Write a feature for each place and rule, and return the path.
+
+    Its properties are those of its most serious spell in `warning_table`, with the rule's
+    ``criteria``, and every spell under ``spells``.
+    """
+    warnings = checked(warnings)
+    grouped: dict[Any, list[dict[str, Any]]] = {}
+    for at, row in spells(warnings):
+        grouped.setdefault(tuple(at.items()), []).append({k: plain(v) for k, v in row.items()})
+    features, places = [], geometries(warnings)
+    for key, rows in grouped.items():
+        at = dict(key)
+        worst = max(rows, key=lambda row: URGENCY.index(row["level"]))
+        criteria = str(warnings["criteria"].values[at["rule"]])
+        properties = worst | {"criteria": criteria, "spells": rows}
+        features.append(
+            {"type": "Feature", "properties": properties, "geometry": places[key[0][1]]}
+        )
+    notes = {key: str(value) for key, value in warnings.attrs.items() if key != "Conventions"}
+    text = json.dumps({"type": "FeatureCollection", **notes, "features": features}, allow_nan=False)
+    with atomic_path(path) as scratch:
+        # Still the same JSON, but safe to place inside a page's script element.
+        scratch.write_text(text.replace("<", "\\u003c"), encoding="utf-8")
+    return Path(path).expanduser()
+
+
+def plain(value: Any) -> Any:
+    """A value as JSON holds it. Times are UTC, with a numeric offset."""
+    if isinstance(value, np.datetime64 | pd.Timestamp):
+        return pd.Timestamp(value).strftime("%Y-%m-%dT%H:%M:%S+00:00")
+    value = value.item() if isinstance(value, np.generic) else value
+    if isinstance(value, float) and not math.isfinite(value):
+        return None
+    return value if isinstance(value, str | int | float) else str(value)
+
+
+def geometries(warnings: xr.Dataset, tolerance: float = 0.0) -> list[dict[str, Any]]:
+    """Each place as GeoJSON: within 180 degrees of Greenwich, with outlines anticlockwise.
+
+    ``tolerance`` simplifies outlines, by that share of each one's size.
+    """
+    if "region" not in warnings.dims:
+        grid = Space.of(warnings).require_positions("Exporting stations")
+        points = zip((grid.lon + 180) % 360 - 180, grid.lat, strict=True)
+        return [{"type": "Point", "coordinates": np.round(xy, 5).tolist()} for xy in points]
+    shapely, result = require("shapely", "geo"), []
+    for shape in shapely.make_valid(outlines_of(warnings)):
+        shape = shape.simplify(tolerance * math.sqrt(shape.area)) if tolerance else shape
+        polygons = []
+        for turn in (-360, 0, 360):
+            part = shapely.intersection(shape, shapely.box(turn - 180, -90, turn + 180, 90))
+            part = shapely.transform(part, lambda xy, turn=turn: np.round(xy - (turn, 0), 6))
+            pieces = shapely.get_parts(shapely.get_parts(part))
+            polygons += [shapely.geometry.polygon.orient(one) for one in pieces if one.area > 0]
+        whole = polygons[0] if len(polygons) == 1 else shapely.MultiPolygon(polygons)
+        result.append(shapely.geometry.mapping(whole))
+    return result

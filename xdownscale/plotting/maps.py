@@ -1,0 +1,141 @@
+"""Maps of fields, of scores and of warnings."""
+
+from typing import Any
+
+import xarray as xr
+
+from xdownscale._support import require
+from xdownscale.alerts.rules import UNKNOWN
+from xdownscale.alerts.table import checked, outlines_of
+from xdownscale.fields import times
+from xdownscale.grids.regions import Region
+from xdownscale.plotting import selecting
+from xdownscale.plotting.canvas import (
+    Scale,
+    even_scale,
+    field_scale,
+    level_scale,
+    shown,
+    with_units,
+)
+from xdownscale.plotting.ground import Map, box_of
+from xdownscale.verification.space import Space, with_neighbours_adjacent
+
+_MAX_NAMES = 12
+
+
+def field_map(
+    data: xr.Dataset | xr.DataArray,
+    variable: str | None = None,
+    *,
+    elevation: xr.Dataset | xr.DataArray | None = None,
+    regions: Any = None,
+    ax: Any = None,
+    **selection: Any,
+) -> Any:
+    """Map a variable on shaded terrain. Missing cells are grey.
+
+    Over several steps it shows the total of precipitation and the mean of anything else; of an
+    ensemble, the mean. ``elevation`` replaces the data's own, and ``regions`` adds outlines.
+    """
+    field = selecting.select(selecting.one_field(data, variable), selection)
+    field, words = selecting.snapshot(field)
+    values, label = shown(field.compute())
+    scale = field_scale(field.name, values.values, label)
+    return draw_field(ax, values, scale, elevation, regions)[0].finish(words, scale)
+
+
+def draw_field(
+    ax: Any, field: xr.DataArray, scale: Scale, elevation: Any = None, regions: Any = None
+) -> tuple[Map, Any]:
+    """A map with one field on it, and the field's artist."""
+    drawing = Map(ax, box_of(field))
+    artist = drawing.field(field, scale)
+    drawing.terrain(field, elevation)
+    drawing.outlines(regions)
+    return drawing, artist
+
+
+def score_map(
+    scores: xr.Dataset | xr.DataArray,
+    name: str | None = None,
+    *,
+    elevation: xr.Dataset | xr.DataArray | None = None,
+    regions: Any = None,
+    ax: Any = None,
+    **selection: Any,
+) -> Any:
+    """Map a score, such as ``"t2m_rmse"``, from ``verify(..., by="space")``."""
+    score = selecting.select(selecting.one_score(scores, name), selection)
+    box_of(score)
+    score = with_neighbours_adjacent(selecting.only(score, Space.of(score).dims)).compute()
+    metric, skill = score.attrs["score"], score.attrs.get("kind", "").startswith("skill")
+    colours, centre = "viridis", None
+    if skill or metric.endswith("bias"):
+        colours = "PRGn" if skill else "BrBG" if score.attrs["quantity"] == "tp" else "RdBu_r"
+        centre = float(metric == "frequency_bias" and not skill)
+    label = with_units(metric + " skill" * skill, score.attrs.get("units"))
+    scale = even_scale(score.values.clip(min=-1) if skill else score.values, label, colours, centre)
+    title = "\n".join(filter(None, (score.attrs["long_name"], selecting.qualifiers(score))))
+    return draw_field(ax, score, scale, elevation, regions)[0].finish(title, scale)
+
+
+def warning_map(
+    warnings: xr.Dataset,
+    *,
+    elevation: xr.Dataset | xr.DataArray | None = None,
+    regions: Any = None,
+    ax: Any = None,
+    **selection: Any,
+) -> Any:
+    """Map the highest level over the rules and steps that are selected. Unknown is grey."""
+    warnings = checked(selecting.select(checked(warnings), selection))
+    level = highest(warnings["level"], ["rule", times.time_axis(warnings)])
+    when = selecting.stretch(warnings["valid_from"].values.min(), warnings["valid_to"].values.max())
+    title = f"{', '.join(map(str, warnings['rule'].values))}\n{when}"
+    return draw_levels(ax, level, elevation, regions)[0].finish(title, level_scale())
+
+
+def highest(level: xr.DataArray, dims: list[Any]) -> xr.DataArray:
+    """The highest level along ``dims``; without any warning, unknown if some of it is."""
+    top = level.max(dims)
+    return top.where((top > 0) | (level.min(dims) > UNKNOWN), UNKNOWN)
+
+
+def extent(level: xr.DataArray) -> Region:
+    """The box around some warnings: of regions, around those that are ever known."""
+    if "region" not in level.dims:
+        return box_of(level)
+    known = (level != UNKNOWN).any([dim for dim in level.dims if dim != "region"])
+    shapes = outlines_of(level.isel(region=known.values) if known.any() else level)
+    west, south, east, north = require("shapely", "geo").total_bounds(shapes)
+    across, up = 0.15 * (east - west), 0.15 * (north - south)
+    return Region(west - across, max(south - up, -90), east + across, min(north + up, 90))
+
+
+def draw_levels(
+    ax: Any, level: xr.DataArray, elevation: Any = None, regions: Any = None
+) -> tuple[Map, Any]:
+    """A map of the levels of cells, stations or regions, and its artist."""
+    scale = level_scale()
+    if "region" not in level.dims:
+        level = with_neighbours_adjacent(selecting.only(level, Space.of(level).dims))
+        return draw_field(ax, level, scale, elevation, regions)
+    level = selecting.only(level, ["region"])
+    shapes, drawing = outlines_of(level), Map(ax, extent(level))
+    drawing.ax.set_facecolor("white")
+    artist = drawing.shapes(shapes, array=level.values, cmap=scale.cmap, norm=scale.norm)
+    drawing.zoom()
+    drawing.terrain(level, elevation)
+    drawing.outlines(regions)
+    box, points = drawing.box, [shape.representative_point() for shape in shapes]
+    named = [
+        number
+        for number, point in enumerate(points)
+        if box.west < point.x < box.east and box.south < point.y < box.north
+    ]
+    if len(named) > _MAX_NAMES:
+        named = sorted((n for n in named if level.values[n] > 0), key=lambda n: -level.values[n])
+    for number in named[:_MAX_NAMES]:
+        drawing.note(points[number].x, points[number].y, level["region"].values[number])
+    return drawing, artist
