@@ -1,0 +1,124 @@
+"""The ``correct`` verb."""
+
+import warnings
+from os import PathLike
+
+import numpy as np
+import xarray as xr
+
+from xdownscale.correction import records
+from xdownscale.correction.mapping import SAMPLE, TABLE
+from xdownscale.correction.quantile_mapping import QuantileMapping, samples, select_levels, timed
+from xdownscale.correction.seasons import Dates
+from xdownscale.errors import GridError, IntervalError, MissingVariableError
+from xdownscale.fields.history import with_history
+from xdownscale.fields.intervals import drop_unused_intervals
+from xdownscale.models import resolve
+from xdownscale.standard.align import match_points
+from xdownscale.standard.containers import Data, like_input
+from xdownscale.standard.standardize import standard_dataset
+
+_NEVER_NEGATIVE = ("tp", "q", "r", "tcwv")
+_TIME = ("init_time", "time", "lead_time")
+
+
+def correct(data: Data, model: QuantileMapping | str | PathLike[str]) -> Data:
+    """Apply a fitted bias correction.
+
+    Parameters
+    ----------
+    data
+        A climate run or a forecast, on the fitted points or some of them. A grid is interpolated
+        if the model was fitted at stations. Each member is corrected by itself.
+    model
+        A fitted `QuantileMapping`, or the path of a saved one.
+
+    Returns
+    -------
+    xarray.Dataset or xarray.DataArray
+        The variables that the model corrects, in the standard form, with the observations'
+        ``elevation``. It is lazy if ``data`` is.
+
+    Examples
+    --------
+    >>> import numpy as np, xarray as xr, xdownscale as xd
+    >>> days = {"time": xr.date_range("2001-01-01", periods=10)}
+    >>> simulated = xr.DataArray(np.arange(10.0), days, name="tp", attrs={"units": "mm"})
+    >>> model = xd.QuantileMapping("eqm").fit(simulated, simulated.copy(data=2 * simulated.values))
+    >>> xd.correct(simulated, model).values.round(3)[-3:]
+    array([14., 16., 18.])
+    """
+    mapping = resolve(model, QuantileMapping)
+    dataset = standard_dataset(data)
+    names = [name for name in timed(dataset) if name in mapping.tables]
+    if not names:
+        raise MissingVariableError(
+            f"The model corrects {list(mapping.tables)}, but the data has {timed(dataset)} along "
+            "time. Say what a variable is with standardize(names=...)."
+        )
+    dataset = dataset[names].drop_vars("elevation", errors="ignore")
+    dataset = records.at_stations(dataset, mapping.tables[names[0]].coords.to_dataset())
+    result = drop_unused_intervals(dataset).copy()
+    for name in names:
+        tables = _tables_for(dataset[name], mapping.tables[name])
+        result[name] = _corrected(dataset[name], tables, mapping)
+        if "elevation" in tables.coords:
+            result = result.assign_coords(elevation=tables.variables["elevation"])
+    if {"t2m_min", "t2m_max"} <= set(names):  # corrected apart, they can cross
+        low, high = (result.variables[name] for name in ("t2m_min", "t2m_max"))
+        crossed = low > high
+        result["t2m_min"] = low.copy(data=low.where(~crossed, high).data)
+        result["t2m_max"] = high.copy(data=high.where(~crossed, low).data)
+    step = f"correct, {mapping.method} by {mapping.group}, {mapping.describe()}"
+    result.attrs = with_history({**dataset.attrs, **_history(data)}, step)
+    return like_input(result, data)
+
+
+def _history(data: xr.Dataset | xr.DataArray) -> dict[str, str]:
+    return {"history": data.attrs["history"]} if "history" in data.attrs else {}
+
+
+def _tables_for(variable: xr.DataArray, tables: xr.Dataset) -> xr.Dataset:
+    sides = {"the data": records.coverage(variable), "the fit": tables.attrs["coverage"]}
+    records.require_alike(variable.name, sides)
+    if "level" in tables.dims and "level" in variable.coords:
+        chosen = select_levels(tables["level"], variable["level"].values, "fitted tables")
+        tables = tables.sel(level=chosen.values)
+    tables = match_points(tables, variable)
+    if lacking := set(tables["simulated"].dims) - {*TABLE, *variable.dims}:
+        raise GridError(
+            f"The model was fitted along {sorted(map(str, lacking))}, which the data lacks. Give "
+            "the data that dimension, or its latitude and longitude."
+        )
+    return tables
+
+
+def _corrected(variable: xr.DataArray, tables: xr.Dataset, model: QuantileMapping) -> xr.Variable:
+    name, flat = str(variable.name), samples(variable, _TIME)
+    dates, mapper = Dates.of(flat[SAMPLE]), model.mapper(name)
+    fitted = model.tables[name]
+    both = (fitted["simulated"].isel(node=0) + fitted["observed"].isel(node=0)).notnull()
+    known = both.any(set(both.dims) - {"group"}).values[model.seasons.owner[dates.day]]
+    if not known.all():
+        raise IntervalError(
+            f"The model was not fitted for the time of year of {flat[SAMPLE].values[~known][0]}. "
+            "Fit it on that season too, or select the seasons that it knows."
+        )
+    if mapper.keeps_change and dates.year.min() > fitted.attrs["period"][1] + 20:
+        _warn_if_short(name, mapper.steps(dates, tables))
+    mapped = mapper.apply(flat.variable, dates, tables).transpose(SAMPLE, ...)
+    if name in _NEVER_NEGATIVE and mapper.wet is None:
+        mapped = mapped.clip(0, None)
+    dims = [dim for dim in variable.dims if dim in _TIME]
+    values = mapped.data.reshape(*(variable.sizes[dim] for dim in dims), *mapped.shape[1:])
+    result = xr.Variable((*dims, *mapped.dims[1:]), values, variable.attrs)
+    return result.transpose(*variable.dims)
+
+
+def _warn_if_short(name: str, steps: list[tuple[int, np.ndarray, np.ndarray | None]]) -> None:
+    if any(among is None for _, _, among in steps):
+        warnings.warn(
+            f"This slice of {name!r} is too short to rank within, so it is ranked in the fitted "
+            "climate, which may alter the simulated change. Correct the whole run, then select.",
+            stacklevel=4,
+        )

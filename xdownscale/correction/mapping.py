@@ -1,0 +1,163 @@
+"""Quantile mapping of one variable that is already matched and checked, in memory or in dask."""
+
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import xarray as xr
+
+from xdownscale.correction import curves
+from xdownscale.correction.seasons import Dates, Seasons, periods
+from xdownscale.grids.axis import Array
+from xdownscale.standard.containers import float_type, is_lazy
+
+WET = 0.1  # mm
+SAMPLE = "time"
+TABLE = ("group", "node")
+_BLOCK = 1 << 17  # values handled at a time, so that temporaries stay in cache
+_MIN_YEARS = 5  # that a slice needs in order to be ranked within itself
+
+
+@dataclass(frozen=True)
+class Mapper:
+    """How one variable is mapped. The samples of its arrays lie along ``time``.
+
+    Attributes
+    ----------
+    wet
+        For a multiplicative mapping, the least value that is not zero; None for an additive one.
+    keeps_change
+        Whether values are ranked within their own period, rather than in the fitted simulation.
+    """
+
+    seasons: Seasons
+    wet: float | None
+    keeps_change: bool = False
+    years: int | None = None
+    seed: int = 0
+
+    def learn(self, simulated: xr.DataArray, observed: xr.DataArray) -> xr.Dataset:
+        """The quantiles of both, for each point and group."""
+        dates = Dates.of(simulated[SAMPLE])
+        counts = self.seasons.reach[:, dates.day].sum(axis=1)
+        levels = np.array([curves.levels(count) for count in counts])
+        return xr.Dataset(
+            {
+                "simulated": self._table(simulated, dates, levels, untie=True),
+                "observed": self._table(observed, Dates.of(observed[SAMPLE]), levels, untie=False),
+                "probability": (TABLE, levels),
+                "count": ("group", counts),
+                "years": np.unique(dates.year).size,
+            }
+        )
+
+    def _table(
+        self, data: xr.DataArray, dates: Dates, levels: Array, *, untie: bool
+    ) -> xr.Variable:
+        members = [np.flatnonzero(reach[dates.day]) for reach in self.seasons.reach]
+        noise = dates.noise(self.seed)
+
+        def tabulate(values: Array) -> Array:
+            series = values.reshape(-1, values.shape[-1])
+            table = np.empty((len(series), *levels.shape), values.dtype)
+            for group, index in enumerate(members):
+                for rows, sample in _blocks(series, index):
+                    sample = curves.untied(sample, noise[index]) if untie else sample
+                    table[rows, group] = curves.quantiles(sample, levels[group])
+            return table.reshape(values.shape[:-1] + levels.shape)
+
+        return xr.apply_ufunc(
+            tabulate,
+            _whole_series(data.variable),
+            input_core_dims=[[SAMPLE]],
+            output_core_dims=[TABLE],
+            dask="parallelized",
+            output_dtypes=[float_type(data)],
+            dask_gufunc_kwargs={"output_sizes": dict(zip(TABLE, levels.shape, strict=True))},
+            keep_attrs=False,
+        ).compute()
+
+    def steps(self, dates: Dates, tables: xr.Dataset) -> list[tuple[int, Array, Array | None]]:
+        """Each group with times to correct, and the times that they are ranked among.
+
+        The latter are None where the fitted simulation gives the ranks.
+        """
+        owner, steps = self.seasons.owner[dates.day], []
+        enough = tables["count"].values * min(0.5, 0.95 * _MIN_YEARS / tables["years"].item())
+        for corrected, period in periods(dates.year, self.years if self.keeps_change else None):
+            for group in np.unique(owner[corrected]):
+                among = np.flatnonzero(period & self.seasons.reach[group, dates.day])
+                own = self.keeps_change and among.size >= max(enough[group], curves.MIN_VALUES)
+                index = np.flatnonzero(corrected & (owner == group))
+                steps.append((group, index, among if own else None))
+        return steps
+
+    def apply(self, data: xr.Variable, dates: Dates, tables: xr.Dataset) -> xr.Variable:
+        """Map ``data``, whose points are those of ``tables``. Other dimensions are kept."""
+        steps, noise = self.steps(dates, tables), dates.noise(self.seed)
+        levels = tables["probability"].values
+
+        def run(values: Array, *both: Array) -> Array:
+            series = values.reshape(-1, values.shape[-1])
+            simulated, observed = (table.reshape(-1, *levels.shape) for table in both)
+            points = np.arange(len(simulated)).reshape(both[0].shape[:-2])
+            points = np.broadcast_to(points, values.shape[:-1]).ravel()
+            result = np.empty_like(series)
+            for group, index, among in steps:
+                read = index if among is None else among
+                for rows, sample in _blocks(series, read):
+                    past, wanted = simulated[points[rows], group], observed[points[rows], group]
+                    now = past
+                    sample = curves.untied(sample, noise[read])
+                    if among is not None:
+                        period, sample = sample, sample.take(among.searchsorted(index), axis=1)
+                        now = curves.quantiles(period, levels[group])
+                        now = np.where(np.isnan(now), past, now)
+                    result[rows, index] = self._mapped(sample, now, past, wanted)
+            return result.reshape(values.shape)
+
+        data = _whole_series(data)
+        both = [tables[name].variable for name in ("simulated", "observed")]
+        if is_lazy(data.data):
+            both = [table.chunk(_shared_chunks(data, table)) for table in both]
+        return xr.apply_ufunc(
+            run,
+            data,
+            *both,
+            input_core_dims=[[SAMPLE], TABLE, TABLE],
+            output_core_dims=[[SAMPLE]],
+            dask="parallelized",
+            output_dtypes=[data.dtype],
+        ).transpose(*data.dims)
+
+    def _mapped(self, values: Array, now: Array, past: Array, wanted: Array) -> Array:
+        """The observed quantiles, moved as the simulation has moved from ``past`` to ``now``."""
+        if self.wet is None:
+            slope = np.ones((1, 1), values.dtype)
+            return curves.along_curve(values, now, np.sort(wanted + (now - past)), slope)
+        slope = curves.factors(past, wanted, self.wet)
+        target = wanted + (now - past) * slope
+        target[(wanted <= 0) & (target < self.wet)] = 0
+        result = curves.along_curve(values, now, np.sort(target), slope)  # days keep their order
+        # Rounding, unlike cutting off, keeps the wet days that lie just at the gauge's limit.
+        least = curves.least_amount(wanted, self.wet)
+        return np.maximum(result, least) * (result >= least / 2)
+
+
+def _blocks(series: Array, index: Array) -> Iterator[tuple[slice, Array]]:
+    """Copies of some columns, a few rows at a time."""
+    step = max(1, _BLOCK // max(index.size, curves.NODES))
+    for first in range(0, len(series), step):
+        rows = slice(first, first + step)
+        yield rows, np.ascontiguousarray(series[rows, index])
+
+
+def _whole_series(data: xr.Variable) -> xr.Variable:
+    data = data.astype(float_type(data), copy=False)
+    if is_lazy(data.data) and len(data.chunksizes[SAMPLE]) > 1:
+        return data.chunk({dim: -1 if dim == SAMPLE else "auto" for dim in data.dims})
+    return data
+
+
+def _shared_chunks(data: xr.Variable, table: xr.Variable) -> dict[Hashable, tuple[int, ...]]:
+    return {dim: data.chunksizes[dim] for dim in table.dims if dim in data.dims}
