@@ -46,7 +46,7 @@ def random_weights(
 
 def random_rain_weights(inputs=20, **sizes):
     weights = {f"backbone.{k}": v for k, v in random_weights(inputs, 1, seed=1, **sizes).items()}
-    kernel = np.random.default_rng(2).standard_normal((1, 1, 3, 3)).astype(np.float32)
+    kernel = np.random.default_rng(2).normal(0, 0.5, (1, 1, 3, 3)).astype(np.float32)
     return weights | {"conv.weight": kernel, "conv.bias": np.float32([1.0])}
 
 

@@ -8,6 +8,7 @@ import torch
 import xarray as xr
 
 import xdownscale as xd
+from xdownscale.downscaling import scene
 from xdownscale.errors import (
     GridError,
     InputError,
@@ -16,6 +17,7 @@ from xdownscale.errors import (
     ModelError,
     TooLargeError,
 )
+from xdownscale.forecasting.forecast import MARGIN
 
 
 class Warming(xd.Forecaster):
@@ -82,12 +84,16 @@ def test_the_inputs_own_members_are_kept(model, state):
 
 
 def test_a_region_is_the_global_forecast_with_a_margin(model, state):
-    result = state.ews.forecast(2, model=model, region=(-7.5, 0, 7.5, 15))
-    np.testing.assert_array_equal(result.lon, np.arange(-9, 10) * 7.5)
-    np.testing.assert_array_equal(result.lat, np.arange(10, -9, -1) * 7.5)
+    result = state.ews.forecast(2, model=model, region=(-7.5, 75, 7.5, 82.5))
+    np.testing.assert_array_equal(result.lon, np.arange(-17, 18) * 7.5)
+    np.testing.assert_array_equal(result.lat, np.arange(12, -7, -1) * 7.5)
     whole = state.ews.forecast(2, model=model).sel(lat=result.lat, lon=result.lon % 360)
     for name in ("t2m", "tp", "elevation"):
         np.testing.assert_array_equal(result[name], whole[name])
+
+
+def test_the_margin_covers_the_reach_of_downscaling():
+    assert MARGIN >= scene.MARGIN
 
 
 def test_whole_fields_are_not_kept_from_step_to_step(state):

@@ -131,7 +131,7 @@ FORMS = {
     "one state": lambda s: s.isel(time=-1),
     "as from GRIB": lambda s: s.assign_coords(step=np.timedelta64(0, "ns"), number=0),
     "dates beside their dimension": lambda s: s.swap_dims(time="record"),
-    "spare dimension": lambda s: s.expand_dims("expver"),
+    "spare dimension": lambda s: s.expand_dims("experiment"),
 }
 
 
@@ -209,7 +209,7 @@ def test_members_get_the_papers_noise_once(model, state, monkeypatch):
         (lambda s: s.assign(sp=s.sp.assign_attrs(units="bananas")), UnitsError, "'sp'.*bananas"),
         (lambda s: s.assign(sp=s.sp.copy(data=s.sp / 100)), UnitsError, "'sp' runs from"),
         (lambda s: s.assign(sp=s.sp.where(s.lon != 0)), InputError, "'sp' is missing at 24 of"),
-        (lambda s: s.expand_dims(expver=2), InputError, "Select one"),
+        (lambda s: s.expand_dims(experiment=2), InputError, "Select one"),
     ],
 )
 def test_unusable_input_is_explained(model, state, change, error, message):

@@ -22,7 +22,7 @@ from xdownscale.models import Forecaster, Run, resolve
 from xdownscale.standard.containers import Data, as_dataset, is_lazy, like_input
 from xdownscale.standard.crop import cut
 
-MARGIN = 8  # cells kept round a region, for downscaling to look at
+MARGIN = 16  # cells kept round a region: as far as a downscaled value can depend on
 DEFAULT_VARIABLES = (*TEMPERATURES, "tp", "elevation")
 
 
@@ -55,7 +55,7 @@ def forecast(
         For a state without a time coordinate, it says when the state is valid.
     region
         Anything that :func:`crop` takes. Its box is cut out of each step, with the margin of
-        eight cells that downscaling needs.
+        16 cells that downscaling needs.
     variables
         Names such as ``"t2m"``, ``"z500"``, ``"z"`` (every level) or ``"all"``. By default
         temperature, ``tp`` and the model's ``elevation``, as far as the model has them.
