@@ -76,6 +76,12 @@ QUANTITIES = {q.name: q for q in [
 ]}
 # fmt: on
 TEMPERATURES = ("t2m", "t2m_min", "t2m_max")
+#: FourCastNet's channels in its own order. The paper's backbone and the rain network take 20.
+CHANNELS = (
+    *("u10", "v10", "t2m", "sp", "msl", "t850", "u1000", "v1000", "z1000", "u850"),
+    *("v850", "z850", "u500", "v500", "z500", "t500", "z50", "r500", "r850", "tcwv"),
+    *("u100", "v100", "u250", "v250", "z250", "t250"),
+)
 
 _BY_NAME = {
     (alias, q.on_levels): q.name

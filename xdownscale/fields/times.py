@@ -73,6 +73,21 @@ def dates(values: Any, like: Any) -> NDArray[Any]:
     return np.asarray(cftime.num2date(values, _EPOCH, like.flat[0].calendar))
 
 
+def lead_times(leads: xr.Variable) -> NDArray[Any]:
+    """Lead times as timedeltas, from timedeltas or from numbers with units."""
+    if leads.dtype.kind == "m":
+        return leads.values
+    if "units" not in leads.attrs:
+        raise IntervalError("The lead times have no units. Give them units, such as 'hours'.")
+    stated = str(leads.attrs["units"])
+    step = {"nanoseconds": 1e-9, "microseconds": 1e-6, "milliseconds": 1e-3}.get(stated)
+    return (
+        np.rint(leads.values * (step or float(duration(f"1 {stated}"))))
+        .astype("m8[s]")
+        .astype("m8[ns]")
+    )
+
+
 def parse_date(value: Any, like: Any = None) -> Any:
     """One date in UTC, from ISO text or any date object, in the calendar of the stamps ``like``."""
     first = None if like is None else np.asarray(like).flat[0]

@@ -1,7 +1,9 @@
 """Files, remote sources and samples."""
 
+from xdownscale.io.consolidated import to_hdf5
 from xdownscale.io.opening import open_dataset
 from xdownscale.io.regions import read_regions
 from xdownscale.io.samples import load_sample
+from xdownscale.io.stations import read_stations
 
-__all__ = ["load_sample", "open_dataset", "read_regions"]
+__all__ = ["load_sample", "open_dataset", "read_regions", "read_stations", "to_hdf5"]

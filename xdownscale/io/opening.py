@@ -1,20 +1,183 @@
 """Opens files in the standard form."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import xarray as xr
 
+from xdownscale.errors import GridError, InputError, IntervalError, MissingVariableError, choices
+from xdownscale.fields import times
+from xdownscale.fields.quantities import QUANTITIES
+from xdownscale.fields.times import Duration
+from xdownscale.forecasting.channels import quantity_of, standard_name
+from xdownscale.io import combining, formats
+from xdownscale.io.consolidated import labelled
+from xdownscale.io.grib import open_grib
 from xdownscale.io.paths import Source, find_paths
-from xdownscale.standard import standardize
+from xdownscale.standard.coordinates import standard_times
+from xdownscale.standard.standardize import arrange, in_order, standard_values, stated_units
+from xdownscale.standard.variables import check_names, recognise, recognise_together
 
 
-def open_dataset(paths: Source | Iterable[Source], **options: Any) -> xr.Dataset:
-    """Open a file, several files or a pattern, lazily, in the standard form."""
-    parts = [xr.open_dataset(path, chunks={}, decode_timedelta=True) for path in find_paths(paths)]
-    whole = (
-        parts[0]
-        if len(parts) == 1
-        else xr.combine_by_coords(parts, data_vars="minimal", combine_attrs="override")
-    )
-    return standardize(xr.Dataset(whole) if not isinstance(whole, xr.Dataset) else whole, **options)
+def open_dataset(
+    paths: Source | Iterable[Source],
+    *,
+    variables: str | Sequence[str] | None = None,
+    time: Any = None,
+    group: str | None = None,
+    names: Mapping[str, str] | None = None,
+    units: Mapping[str, str] | str | None = None,
+    accumulation: Duration | None = None,
+    day_start: Duration | float | None = None,
+    init_time: Any = None,
+    dates: Any = None,
+    missing: float | Sequence[float] | None = None,
+) -> xr.Dataset:
+    """Open one file or many, lazily, in the standard form.
+
+    The format is told from the contents: NetCDF, HDF5, GRIB, GeoTIFF, Zarr, FourCastNet's
+    consolidated HDF5, or a zip of them. Files are joined along time, run, member and level, and
+    their variables merged; a time that two files hold is refused. Nothing is written beside them.
+
+    Parameters
+    ----------
+    paths
+        A path, a pattern such as ``"era5_*.nc"``, a folder, or a list of these.
+    variables
+        The quantities to keep, by standard name; by default everything.
+    time
+        Keep one valid time. A moving nest needs this, and its rain is then the total so far.
+    group
+        The group to read from a file that has several.
+    names, units, accumulation, day_start, init_time, dates, missing
+        What the files do not say, as for :func:`standardize`.
+
+    Examples
+    --------
+    >>> import tempfile, xdownscale as xd
+    >>> path = tempfile.mkdtemp() + "/tas.nc"
+    >>> xd.convert(xd.load_sample("idaho-heat-coarse"), names="cmip").to_netcdf(path)
+    >>> sorted(xd.open_dataset(path))
+    ['elevation', 't2m', 'tp']
+    """
+    names = dict(names or {})
+    asked = [variables] if isinstance(variables, str) else variables
+    only = None if asked is None else tuple(quantity_of(standard_name(name)) for name in asked)
+    parts = _read(paths, group, only, names, dated=dates is not None)
+    if dates is not None:
+        parts = [arrange(_undated_series(parts), names, None, dates)]
+    try:
+        records = _records(parts, names, init_time)
+    except GridError:
+        if time is None:
+            raise
+        records = _records(_at(map(standard_times, parts), time), names, init_time)
+    found = recognise_together(records, names)
+    stated = stated_units(units, {old: new for part in found for old, new in part.items()})
+    taken = {new for part in found for new in part.values()}
+    groups = []
+    for record, held in zip(records, found, strict=True):
+        outranked = {key: f"{key}_original" for key in taken & set(record.data_vars) - set(held)}
+        groups.append(
+            standard_values(
+                record.rename_vars(outranked),
+                held,
+                stated,
+                only=only,
+                accumulation=accumulation,
+                day_start=day_start,
+                missing=missing,
+            )
+        )
+    result = in_order(combining.merge([part for part in groups if part.data_vars] or groups[:1]))
+    if absent := [name for name in only or () if name not in result.variables]:
+        raise MissingVariableError(
+            f"variables= asks for {absent[0]!r}, which is no known quantity of the files. "
+            f"{choices(absent[0], taken)} Say what other variables are with names=."
+        )
+    return result if time is None else _at([result], time)[0]
+
+
+def _read(
+    paths: Source | Iterable[Source],
+    group: str | None,
+    only: tuple[str, ...] | None,
+    names: Mapping[str, str],
+    *,
+    dated: bool,
+) -> list[xr.Dataset]:
+    files = list(formats.data_files(find_paths(paths)))
+    parts = [
+        formats.lazily(
+            labelled(formats.open_file(path, kind, group), path, dated=dated), path, group
+        )
+        for path, kind in files
+        if kind != "grib"
+    ]
+    parts += open_grib([path for path, kind in files if kind == "grib"])
+    if not parts:
+        raise InputError(f"There is no data in {paths}. Expected NetCDF, GRIB, GeoTIFF or Zarr.")
+    check_names(parts, names)
+    if only is not None:  # what is not wanted need not fit with the rest
+        parts = [part for part in parts if _may_hold(part, only, names)] or parts[:1]
+    return parts
+
+
+def _may_hold(part: xr.Dataset, only: tuple[str, ...], names: Mapping[str, str]) -> bool:
+    if len(part.data_vars) != 1 or "GRIB_edition" not in part.attrs:
+        return True
+    (name,) = map(str, part.data_vars)
+    quantity = quantity_of(names.get(name) or standard_name(name))
+    return quantity in only or (quantity == "z" and "elevation" in only)
+
+
+def _undated_series(parts: list[xr.Dataset]) -> xr.Dataset:
+    """Files without dates, one after the other in the order given."""
+    if len(parts) == 1:
+        return parts[0]
+    dim = "band" if "band" in parts[0].dims else "time"
+    try:
+        return xr.concat(
+            parts, dim, data_vars="all", coords="minimal", compat="override", join="exact"
+        )
+    except ValueError as error:
+        raise GridError(f"dates= needs files on one grid, but they differ ({error}).") from error
+
+
+def _records(parts: list[xr.Dataset], names: Mapping[str, str], init_time: Any) -> list[xr.Dataset]:
+    parts = [arrange(part, names, init_time, None) for part in parts]
+    # ERA5 calls the ground `z` too, and NCEP calls the 2 m temperature `air` too.
+    upper = {
+        key for part in parts for key, array in part.data_vars.items() if "level" in array.dims
+    }
+    for number, part in enumerate(parts):
+        if shared := [key for key in upper & set(part.data_vars) if "level" not in part[key].dims]:
+            found = recognise(part, {})
+            moves = {key: found.get(key, f"{key}_surface") for key in shared}
+            aloft = {
+                key for key, new in moves.items() if new in QUANTITIES and QUANTITIES[new].on_levels
+            }
+            parts[number] = part.rename_vars({k: new for k, new in moves.items() if k not in aloft})
+    return combining.records(parts)
+
+
+def _at(parts: Iterable[xr.Dataset], time: Any) -> list[xr.Dataset]:
+    """The parts that hold one valid time, cut down to it."""
+    kept, seen = [], []
+    for part in parts:
+        stamps = times.valid_times(part)
+        if stamps is None or stamps.ndim > 1:
+            raise IntervalError("time= needs one series or one forecast. Select with .sel instead.")
+        seen += [stamps.values.min(), stamps.values.max()]
+        rows = np.flatnonzero(
+            times.seconds(stamps) == times.seconds(times.parse_date(time, stamps))
+        )
+        if rows.size:
+            kept.append(part.isel(dict.fromkeys(stamps.dims, rows)))
+    if not kept:
+        raise IntervalError(
+            f"The files have nothing at {time!r}; they run from {str(min(seen))[:16]} to "
+            f"{str(max(seen))[:16]}."
+        )
+    return kept

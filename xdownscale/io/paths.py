@@ -25,6 +25,11 @@ def find_paths(sources: Source | Iterable[Source]) -> list[Path]:
         matches = (
             [path] if path.exists() else sorted(map(Path, glob.glob(str(path), recursive=True)))
         )
+        if not matches and "://" in str(source):
+            raise MissingFileError(
+                f"{source!r} is an address; expected a path. Open remote data with xarray, then "
+                "pass it to xd.standardize."
+            )
         if not matches:
             raise MissingFileError(f"No file matches {str(source)!r} (from {Path.cwd()}).")
         found += matches

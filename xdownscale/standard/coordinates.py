@@ -29,6 +29,11 @@ def standard_coordinates(data: xr.Dataset, init_time: Any = None) -> xr.Dataset:
     return _rename(data, {member: "member"})
 
 
+def standard_times(data: xr.Dataset) -> xr.Dataset:
+    """Rename the coordinates of time alone, which works even where the grid moves."""
+    return _time(tidy(data), None)
+
+
 def with_dates(data: xr.Dataset, dates: Any) -> xr.Dataset:
     """Give dates to the bands of a raster, to a bare time dimension, or to a single field."""
     dim = _find(data, ("band", *_TIMES), among=data.dims)
@@ -149,11 +154,7 @@ def _time(data: xr.Dataset, init_time: Any) -> xr.Dataset:
 def _forecast(data: xr.Dataset, init_time: Any) -> xr.Dataset:
     lead = data.variables["lead_time"]
     if lead.dtype.kind != "m":
-        if "units" not in lead.attrs:
-            raise IntervalError("The lead times have no units. Give them units, such as 'hours'.")
-        step = times.duration(f"1 {lead.attrs['units']}")
-        values = np.rint(lead.values * float(step)).astype("m8[s]").astype("m8[ns]")
-        data = data.assign_coords(lead_time=(lead.dims, values))
+        data = data.assign_coords(lead_time=(lead.dims, times.lead_times(lead)))
     data = _rename(data, {_find(data, _STARTS): "init_time"})
     if init_time is not None:
         if data.sizes.get("init_time", 1) > 1:

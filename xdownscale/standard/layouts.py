@@ -85,8 +85,9 @@ def _content(attrs: dict[Any, Any]) -> str:
 
 def _reanalysis_steps(data: xr.Dataset) -> xr.Dataset:
     """Make a series of analyses, and of the short forecasts that ERA5's GRIB is stored as."""
-    if not {"time", "step", "valid_time"} <= set(data.coords) or data["step"].dtype.kind != "m":
+    if not {"time", "step", "valid_time"} <= set(data.coords):
         return data
+    data = data.assign_coords(step=(data["step"].dims, times.lead_times(data.variables["step"])))
     if data["step"].values.any() and not _tiles_time(data):
         return data
     dims = data["valid_time"].dims

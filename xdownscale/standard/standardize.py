@@ -16,7 +16,7 @@ from xdownscale.fields.intervals import (
     interval_names,
     stated_statistic,
 )
-from xdownscale.fields.quantities import QUANTITIES, split_level
+from xdownscale.fields.quantities import QUANTITIES
 from xdownscale.fields.times import Duration
 from xdownscale.standard import precipitation, values, variables
 from xdownscale.standard.containers import Data, as_dataset, like_input
@@ -101,12 +101,35 @@ def standard_dataset(
 ) -> xr.Dataset:
     """:func:`standardize`, always as a Dataset. Quantities not in ``only`` are never read."""
     dataset, names = as_dataset(data), names or {}
-    variables.check_names(dataset, names)
+    variables.check_names([dataset], names)
     dataset = arrange(dataset, names, init_time, dates)
     found = variables.recognise(dataset, names)
-    stated = _stated_units(units, found)
+    return standard_values(
+        dataset,
+        found,
+        stated_units(units, found),
+        only=only,
+        accumulation=accumulation,
+        day_start=day_start,
+        missing=missing,
+    )
+
+
+def standard_values(
+    dataset: xr.Dataset,
+    found: Mapping[Hashable, str],
+    stated: Mapping[str, str],
+    *,
+    only: tuple[str, ...] | None,
+    accumulation: Duration | None,
+    day_start: Duration | float | None,
+    missing: float | Sequence[float] | None,
+) -> xr.Dataset:
+    """The second half of the standard form: the ``found`` quantities, with their intervals."""
+    if accumulation is not None:
+        precipitation.read_option(accumulation)
     if only is not None:
-        found = {old: new for old, new in found.items() if _quantity(new) in only}
+        found = {old: new for old, new in found.items() if variables.quantity_of(new) in only}
         wanted = {*found, time_bounds(dataset)}
         dataset = dataset.drop_vars([key for key in dataset.data_vars if key not in wanted])
     dataset = variables.rename_variables(dataset, found)
@@ -139,14 +162,20 @@ def standard_dataset(
         result = variables.stack_levels(result, flat)
     if "elevation" in converted and len(result.data_vars) == 1 and only is None:
         result = result.drop_dims(_MOMENTS, errors="ignore")
-    result = drop_unused_intervals(result).transpose(*_ORDER, missing_dims="ignore")
-    return result.assign_attrs(Conventions=CONVENTIONS)
+    return in_order(drop_unused_intervals(result)).assign_attrs(Conventions=CONVENTIONS)
+
+
+def in_order(data: xr.Dataset) -> xr.Dataset:
+    """The data with its dimensions in the standard order."""
+    return data.transpose(*_ORDER, missing_dims="ignore")
 
 
 def arrange(data: xr.Dataset, names: Mapping[str, str], init_time: Any, dates: Any) -> xr.Dataset:
     """The first half of the standard form: the coordinates, with no value converted."""
     held = {*data.variables, *data.dims}
-    places = {old: new for old, new in names.items() if old in held and not _quantity(new)}
+    places = {
+        old: new for old, new in names.items() if old in held and not variables.quantity_of(new)
+    }
     data = data.rename(places) if places else data
     data = standard_coordinates(data if dates is None else with_dates(data, dates), init_time)
     if "band" in data.dims:
@@ -158,11 +187,7 @@ def arrange(data: xr.Dataset, names: Mapping[str, str], init_time: Any, dates: A
     return data
 
 
-def _quantity(name: str) -> str | None:
-    return name if name in QUANTITIES else (split_level(name) or (None,))[0]
-
-
-def _stated_units(
+def stated_units(
     units: Mapping[str, str] | str | None, found: Mapping[Hashable, str]
 ) -> dict[str, str]:
     """The ``units`` option, by standard name."""
@@ -195,7 +220,7 @@ def _standard(
     accumulation: Duration | None,
 ) -> tuple[xr.Variable, Offsets | None]:
     """One quantity in its standard units, with its interval unless it needs none."""
-    quantity, attrs = QUANTITIES[str(_quantity(name))], variable.attrs
+    quantity, attrs = QUANTITIES[str(variables.quantity_of(name))], variable.attrs
     scale, offset, rate = values.read_units(label, attrs.get("units"), quantity)
     if name == "elevation":  # GRIB pads a series at its ends, and a forecast after its start
         sizes = {dim: size for dim, size in variable.sizes.items() if dim in _MOMENTS}

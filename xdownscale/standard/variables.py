@@ -18,21 +18,29 @@ def recognise(data: xr.Dataset, names: Mapping[str, str]) -> dict[Hashable, str]
     Where several could be one quantity, ``names`` wins, then the standard name itself, then a
     known name, then the CF ``standard_name``; the others pass through.
     """
-    claims: dict[str, list[tuple[int, Hashable]]] = {}
-    heights = [key for key in data.coords if identify(str(key), {}, on_levels=False) == "elevation"]
-    for key in [*data.data_vars, *(key for key in heights if key not in data.dims)]:
-        if claim := _claim(data, key, names):
-            claims.setdefault(claim[1], []).append((claim[0], key))
+    return recognise_together([data], names)[0]
+
+
+def recognise_together(
+    parts: list[xr.Dataset], names: Mapping[str, str]
+) -> list[dict[Hashable, str]]:
+    """:func:`recognise` for the parts of one data set, so that each quantity is found once."""
+    claims: dict[str, dict[Hashable, int]] = {}
+    for data in parts:
+        heights = [k for k in data.coords if identify(str(k), {}, on_levels=False) == "elevation"]
+        for key in [*data.data_vars, *(key for key in heights if key not in data.dims)]:
+            if claim := _claim(data, key, names):
+                claims.setdefault(claim[1], {})[key] = claim[0]
     found = {}
-    for quantity, rivals in claims.items():
-        best = [key for rank, key in rivals if rank == min(rank for rank, _ in rivals)]
+    for quantity, ranks in claims.items():
+        best = [key for key, rank in ranks.items() if rank == min(ranks.values())]
         if len(best) > 1:
             raise InputError(
                 f"Each of {best} could be {quantity!r}. Choose one with "
-                f"standardize(names={{{best[0]!r}: {quantity!r}}})."
+                f"names={{{best[0]!r}: {quantity!r}}}, to open_dataset or standardize."
             )
         found[best[0]] = quantity
-    return found
+    return [{key: new for key, new in found.items() if key in data.variables} for data in parts]
 
 
 def _claim(data: xr.Dataset, key: Hashable, names: Mapping[str, str]) -> tuple[int, str] | None:
@@ -90,22 +98,24 @@ def _is_ground(data: xr.Dataset, variable: xr.Variable) -> bool:
     return times.time_axis(data) is None or evidence.is_ground(data, variable)
 
 
-def check_names(data: xr.Dataset, names: Mapping[str, str]) -> None:
+def check_names(parts: list[xr.Dataset], names: Mapping[str, str]) -> None:
     """Refuse a ``names`` option that points at nothing."""
+    held = {str(key) for data in parts for key in (*data.variables, *data.dims)}
     for old, new in names.items():
-        if old not in data.variables and old not in data.dims:
+        if old not in held:
             raise MissingVariableError(
-                f"names= maps your name to ours, but the data has no {old!r}. "
-                f"{choices(old, map(str, data.variables))}"
+                f"names= maps your name to ours, but the data has no {old!r}. {choices(old, held)}"
             )
-        if (
-            old in data.data_vars
-            and new not in (*QUANTITIES, "lat", "lon", "time")
-            and not split_level(new)
-        ):
+        field = any(old in data.data_vars for data in parts)
+        if field and new not in ("lat", "lon", "time") and not quantity_of(new):
             raise InputError(
                 f"names= gives the unknown quantity {new!r}. {choices(new, QUANTITIES)}"
             )
+
+
+def quantity_of(name: str) -> str | None:
+    """The quantity of a standard or flat name; None for any other name."""
+    return name if name in QUANTITIES else (split_level(name) or (None,))[0]
 
 
 def rename_variables(data: xr.Dataset, found: Mapping[Hashable, str]) -> xr.Dataset:

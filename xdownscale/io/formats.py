@@ -1,0 +1,186 @@
+"""Tells a file's format from its first bytes, and opens it lazily through xarray's back ends."""
+
+import atexit
+import math
+import shutil
+import tempfile
+import warnings
+import zipfile
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import xarray as xr
+
+from xdownscale._support import require
+from xdownscale.errors import InputError, TooLargeError, XDownscaleError, choices
+
+CHUNK_VALUES = 1 << 22
+_SIGNATURES = {
+    b"CDF": "netcdf3",
+    b"\x89HDF": "hdf5",
+    b"II*\0": "raster",
+    b"MM\0*": "raster",
+    b"II+\0": "raster",
+    b"MM\0+": "raster",
+    b"<VRTDataset": "raster",
+    b"PK\3\4": "zip",
+}
+_RASTER_SUFFIXES = (".asc", ".hgt", ".bil", ".img")
+_COMPANIONS = (
+    ".idx",
+    ".index",
+    ".xml",
+    ".txt",
+    ".md",
+    ".json",
+    ".png",
+    ".pdf",
+    ".prj",
+    ".tfw",
+    ".hdr",
+    ".ovr",
+)
+
+
+def kind_of(path: Path) -> str:
+    """``"netcdf3"``, ``"hdf5"``, ``"grib"``, ``"raster"``, ``"zarr"``, ``"zip"`` or ``"folder"``."""
+    if path.is_dir():
+        is_zarr = any((path / name).exists() for name in ("zarr.json", ".zgroup"))
+        return "zarr" if is_zarr else "folder"
+    with path.open("rb") as file:
+        head = file.read(256)
+    for signature, kind in _SIGNATURES.items():
+        if head.startswith(signature):
+            return kind
+    if path.suffix.lower() in _RASTER_SUFFIXES:
+        return "raster"
+    if b"GRIB" in head:  # a bulletin's heading may come first
+        return "grib"
+    raise InputError(
+        f"{path} {f'begins with {head[:40]!r}' if head else 'is empty'}; expected NetCDF, HDF5, "
+        "GRIB, GeoTIFF, Zarr or a zip of them. If it is a failed download, fetch it again; unpack "
+        "other archives first; read tables with xd.read_stations."
+    )
+
+
+def data_files(paths: list[Path]) -> Iterator[tuple[Path, str]]:
+    """Each file with its kind; archives and folders give their contents."""
+    for path in paths:
+        if len(paths) > 1 and path.suffix.lower() in _COMPANIONS:
+            continue  # a pattern also matches the indexes and notes that lie beside data
+        kind = kind_of(path)
+        if kind == "zip":
+            yield from data_files([_unpack(path)])
+        elif kind == "folder":
+            inside = [p for p in sorted(path.iterdir()) if not p.name.startswith((".", "__MACOSX"))]
+            yield from data_files(inside)
+        else:
+            yield path, kind
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Word any back end's failure to read ``path`` as our error."""
+    try:
+        yield
+    except (XDownscaleError, MemoryError):
+        raise
+    except Exception as error:  # each format's reader has its own errors
+        raise InputError(
+            f"Cannot read {path} ({type(error).__name__}: {error}). It may be cut off or damaged: "
+            "fetch or copy it again."
+        ) from error
+
+
+def _unpack(path: Path) -> Path:
+    """Unpack an archive to a temporary folder, which lasts as long as the process."""
+    with reading(path), zipfile.ZipFile(path) as archive:
+        size = sum(member.file_size for member in archive.infolist())
+        if size > shutil.disk_usage(tempfile.gettempdir()).free:
+            raise TooLargeError(
+                f"{path} unpacks to {size / 1e9:.1f} GB, more than is free in "
+                f"{tempfile.gettempdir()}. Unpack it elsewhere, or set TMPDIR."
+            )
+        folder = tempfile.mkdtemp(prefix="xdownscale-")
+        atexit.register(shutil.rmtree, folder, ignore_errors=True)
+        archive.extractall(folder)
+    return Path(folder)
+
+
+def open_file(path: Path, kind: str, group: str | None) -> xr.Dataset:
+    """One file as its back end gives it."""
+    with reading(path):
+        if kind == "raster":
+            require("rioxarray", "geo")
+            data = xr.open_dataset(path, engine="rasterio", lock=False)
+            _require_whole_raster(data)
+        elif kind == "zarr":
+            require("zarr", "zarr")
+            data = _decoded(path, engine="zarr", consolidated=False, group=group)
+        else:
+            if kind == "netcdf3":
+                _require_whole_classic(path)
+            data = _decoded(path, engine="netcdf4", group=group)
+            if not data.variables and group is None:
+                data = _decoded(path, engine="netcdf4", group=_only_group(path))
+    return data
+
+
+def _decoded(path: Path, **options: object) -> xr.Dataset:
+    with warnings.catch_warnings():  # both only say that decoding did what is wanted here
+        warnings.filterwarnings("ignore", ".*(multiple fill values|Unable to decode time axis)")
+        return xr.open_dataset(path, decode_timedelta=False, **options)  # type: ignore[arg-type]
+
+
+def _only_group(path: Path) -> str:
+    import netCDF4
+
+    with netCDF4.Dataset(path) as root:
+        groups = [name for name, group in root.groups.items() if group.variables]
+    if len(groups) != 1:
+        remedy = f" Name a group with group=. {choices('', groups)}" if groups else ""
+        raise InputError(f"{path} has no variables at its top level.{remedy}")
+    return str(groups[0])
+
+
+def _require_whole_classic(path: Path) -> None:
+    """The NetCDF library reads zeros past the end of a classic file, which unpack to fair values."""
+    import netCDF4
+    from scipy.io import netcdf_file
+
+    with netCDF4.Dataset(path) as file:
+        least = sum(v.size * v.dtype.itemsize for v in file.variables.values())
+        if path.stat().st_size < least:
+            raise EOFError(f"it has {path.stat().st_size:,} bytes of over {least:,}")
+        if file.data_model != "NETCDF3_64BIT_DATA":  # SciPy's reader checks to the last byte
+            with path.open("rb") as stream:
+                netcdf_file(stream, mmap=True).close()
+
+
+def _require_whole_raster(data: xr.Dataset) -> None:
+    for array in data.data_vars.values():
+        array.isel(dict.fromkeys(array.dims, -1)).load()
+
+
+def lazily(data: xr.Dataset, path: Path, group: str | None) -> xr.Dataset:
+    """Put the arrays in dask, as whole fields where that does not split the file's own chunks."""
+    large = [
+        key
+        for key, array in data.data_vars.items()
+        if array.ndim and array.dtype.kind in "iufb" and not str(key).endswith(("_bnds", "_bounds"))
+    ]
+    chunks: dict[Hashable, int] = {}
+    for key in sorted(large, key=lambda key: -data.variables[key].size):
+        variable = data.variables[key]
+        stored = variable.encoding.get("preferred_chunks", {})
+        sizes = {dim: chunks.get(dim, stored.get(dim, 1)) for dim in variable.dims}
+        for dim in reversed([dim for dim in variable.dims if dim not in chunks]):
+            sizes[dim] *= max(1, CHUNK_VALUES // math.prod(sizes.values()))
+            chunks[dim] = sizes[dim] = max(1, min(sizes[dim], variable.sizes[dim]))
+    status = path.stat()
+    token = f"{path}-{status.st_mtime_ns}-{status.st_size}-{group}"
+    arrays = xr.Dataset({key: data.variables[key] for key in large})
+    with reading(path):
+        rest = data.drop_vars(large).compute()
+    return rest.assign(arrays.chunk(chunks, token=token).variables)

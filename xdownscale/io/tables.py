@@ -1,0 +1,243 @@
+"""Reads a text table as people and agencies save it: its header, its numbers and its dates."""
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from xdownscale.errors import InputError, UnitsError, choices
+from xdownscale.fields.units import parse
+
+_BLANKS = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "--", "---", "\u2013", "\u2014"}
+_NUMBER = re.compile(r"[-+\u2212]?[.,]?\d[\d.,]*(?:[eE][-+]?\d+)?")
+DATE = re.compile(
+    r"\d{1,4}[-/. ]+(\d\d?|[A-Za-z]{3,9})[-/., ]+\d{1,4}|[A-Za-z]{3,9}\.? \d\d?,? \d{4}"
+)
+DATE_NAMES = "datetime timestamp date validtime messdatum datum data fecha time valid day dia"
+
+
+@dataclass
+class Table:
+    """Cells as text, indexed by their line in the file, and the rows above the header."""
+
+    source: str
+    cells: pd.DataFrame
+    notes: list[list[str]]
+    decimal: str | None
+    separator: str = ","
+
+    def column(self, given: str | None, usual: str, option: str) -> str | None:
+        """The column that the caller names, or else the first with one of the ``usual`` names."""
+        if given is None:
+            held = {key(name): name for name in reversed(self.cells.columns)}
+            return next((held[name] for name in usual.split() if name in held), None)
+        for name in self.cells.columns:
+            if given.strip() in (name, split_units(name)[0]) or key(given) == key(name) != "":
+                return str(name)
+        raise InputError(
+            f"{option}= names {given!r}, which is no column of {self.source}. "
+            f"{choices(given, self.cells.columns)}"
+        )
+
+    def numbers(self, cells: pd.Series, missing: Sequence[Any] = ()) -> pd.Series:
+        """Cells as floats; a cell that is neither a number, blank nor ``missing`` is refused."""
+        blanks = _BLANKS | {code.lower() for code in missing if isinstance(code, str)}
+        where, distinct = pd.factorize(cells)
+        text = pd.Series(distinct, dtype=str).str.replace("\u2212", "-")
+        text = text.mask(text.str.lower().isin(blanks)).str.replace(
+            r"(?<=\d)[\s'’](?=\d{3})", "", regex=True
+        )
+        decimal = self._decimal(text.dropna(), cells.name)
+        thousands = re.escape(",."[decimal == ","])
+        grouped = text.str.fullmatch(
+            rf"[-+]?[1-9]\d{{0,2}}({thousands}\d{{3}})+({re.escape(decimal)}\d*)?", na=False
+        )
+        plain = text.mask(grouped, text.str.replace(thousands, "", regex=True))
+        values = pd.to_numeric(
+            plain.str.translate(str.maketrans(",.", ".,")) if decimal == "," else plain,
+            errors="coerce",
+        )
+        if (bad := (~np.isfinite(values.astype(float)) & text.notna()).to_numpy()[where]).any():
+            raise InputError(
+                f"Line {cells.index[bad][0]} of {self.source} has {cells[bad].iloc[0]!r} under "
+                f"{cells.name!r}, which is not a number. Correct it; or if it stands for no data, "
+                f"pass missing={cells[bad].iloc[0]!r}."
+            )
+        values = values.astype(float).mask(
+            values.isin([c for c in missing if not isinstance(c, str)])
+        )
+        return pd.Series(values.to_numpy()[where], cells.index, name=cells.name)
+
+    def _decimal(self, text: pd.Series, name: object) -> str:
+        """The decimal mark: the one that the table uses where it cannot mark thousands."""
+        if self.decimal is None:
+            every = pd.Series(pd.unique(self.cells.to_numpy().ravel()), dtype=str)
+            sure = r"[-+\u2212]?(?:[\d.,\s]*\d)?{0}(?:\d{{1,2}}|\d{{4,}})|[-+]?0?{0}\d+".replace(
+                r"\u2212", "\u2212"
+            )
+            every = every[~every.str.match(DATE)]
+            marks = [
+                mark for mark in ",." if every.str.fullmatch(sure.format(re.escape(mark))).any()
+            ]
+            self.decimal = marks[0] if len(marks) == 1 else "." if marks else ""
+        if self.decimal:
+            return self.decimal
+        unclear = text[text.str.contains("[.,]" if self.separator == ";" else ",")]
+        if unclear.size:
+            raise InputError(
+                f"{unclear.iloc[0]!r} under {name!r} in {self.source} could have a decimal mark or "
+                "a thousands mark. Pass decimal=',' or decimal='.'."
+            )
+        return "."
+
+
+def key(name: object) -> str:
+    """A heading reduced to its letters and digits in lower case, without its units."""
+    return re.sub(r"[\W_]", "", split_units(str(name))[0].lower())
+
+
+def split_units(heading: str) -> tuple[str, str | None]:
+    """``"Rain (mm)"`` as its name and its units."""
+    parts = re.fullmatch(r"(.+?)\s*[(\[]([^()\[\]]*)[)\]]", heading.strip())
+    return (parts[1], parts[2]) if parts else (heading.strip(), None)
+
+
+def is_number(cell: str) -> bool:
+    """Whether a cell looks like a number, with either decimal mark."""
+    return bool(_NUMBER.fullmatch(cell))
+
+
+def is_unit(text: str | None) -> bool:
+    """Whether text is a unit that is known here."""
+    try:
+        return bool(text and not is_number(text) and parse(text))
+    except UnitsError:
+        return False
+
+
+def from_frame(frame: pd.DataFrame) -> Table:
+    """A DataFrame as a table; a labelled index counts as columns."""
+    if not isinstance(frame.index, pd.RangeIndex) and (
+        frame.index.name or isinstance(frame.index, pd.DatetimeIndex | pd.MultiIndex)
+    ):
+        frame = frame.reset_index(names=[name or "time" for name in frame.index.names])
+    cells = frame.astype(str).mask(frame.isna(), "").rename(columns=str)
+    return Table("the table", cells.set_axis(range(1, len(cells) + 1)), [], ".")
+
+
+def read_table(
+    path: Path,
+    *,
+    encoding: str,
+    sep: str | None = None,
+    decimal: str | None = None,
+    columns: Sequence[str] | None = None,
+) -> Table:
+    """Split a file into cells and find its header, under any title rows."""
+    try:
+        text = path.read_text(encoding)
+    except (UnicodeError, LookupError) as error:
+        raise InputError(
+            f"{path} is not text in {encoding} ({error}). Pass its encoding, such as "
+            "encoding='cp1252' or 'utf-16'. For a workbook, pass pandas.read_excel(path)."
+        ) from error
+    sep = sep or _separator(text)
+    rows = _rows(text, sep, path)
+    first = _header(rows, path) + 1 if columns is None else 0
+    header = list(columns or rows[first - 1][1])
+    body = [
+        (line, row) for line, row in rows[first:] if row != header and not row[0].startswith("#")
+    ]
+    if body and not any(map(_is_value, body[0][1])) and columns is None:  # a row of units
+        units = [unit.strip("()[]") for unit in body.pop(0)[1]] + [""] * len(header)
+        header = [f"{h} ({u})" if u else h for h, u in zip(header, units, strict=False)]
+    usual = Counter(len(row) for _, row in body).most_common(1)[0][0] if body else 0
+    for line, row in body:
+        if any(row[len(header) :]) or (
+            len(row) < min(usual, len(header))
+            and line == rows[-1][0]
+            and _is_value(row[0])
+            and not text.endswith("\n")
+        ):
+            raise InputError(
+                f"Line {line} of {path} has {len(row)} cells under {len(header)} headings. Check "
+                "that the file is whole, and that no value holds the separator; or pass sep=."
+            )
+    padded = [(row + [""] * len(header))[: len(header)] for _, row in body]
+    cells = pd.DataFrame(padded, [line for line, _ in body], header, dtype=str)
+    cells = cells.loc[
+        :, [bool(name) or (cells.iloc[:, i] != "").any() for i, name in enumerate(header)]
+    ]
+    if cells.empty or cells.columns.has_duplicates:
+        twice = list(cells.columns[cells.columns.duplicated()])
+        raise InputError(
+            f"{path} has two columns headed {twice[0]!r}. Rename one."
+            if twice
+            else f"{path} has no rows under its header."
+        )
+    return Table(str(path), cells, [row for _, row in rows[: max(first - 1, 0)]], decimal, sep)
+
+
+def _separator(text: str) -> str:
+    """The mark that most of the last lines have equally often. A comma may be a decimal mark."""
+    lines = [re.sub(r'"[^"]*"', "", line) for line in text[-20_000:].splitlines() if line.strip()][
+        -50:
+    ]
+    for mark in "\t;|,":
+        if sum(mark in line for line in lines) > len(lines) / 2:
+            return mark
+    return " "
+
+
+def _rows(text: str, sep: str, path: Path) -> list[tuple[int, list[str]]]:
+    if sep == " ":
+        text = re.sub(r"(?m)^[ \t]+|[ \t]+$", "", text)
+    reader = csv.reader(io.StringIO(text), delimiter=sep, skipinitialspace=True)
+    try:
+        rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
+    except csv.Error as error:
+        raise InputError(f"Line {reader.line_num} of {path} is not a row ({error}).") from error
+    return [(line, row) for line, row in rows if any(row)]
+
+
+def _is_value(cell: str) -> bool:
+    return is_number(cell) or bool(DATE.match(cell))
+
+
+def _header(rows: list[tuple[int, list[str]]], path: Path) -> int:
+    """The first row that is as full as the data, begins with no value, and has values under it."""
+    filled = [sum(map(bool, row)) for _, row in rows[-200:]]
+    width = max(2, int(np.median(filled or [0])) - 1)
+    for number, (_, row) in enumerate(rows[:500]):
+        if sum(map(bool, row)) < width or any(DATE.match(cell) for cell in row):
+            continue
+        if is_number(row[0]) or row[0].endswith(":"):
+            continue
+        below = [cells for _, cells in rows[number + 1 : number + 3]]
+        units = bool(below) and not any(map(_is_value, below[0])) and _are_units(below[0])
+        if (
+            len(below) > units
+            and any(map(_is_value, below[units]))
+            and not any(map(is_number, row[1:]) if not _names_time(row) else ())
+        ):
+            return number
+    raise InputError(
+        f"Found no header row with values under it in {path}. If it has none, name its columns "
+        "with columns=['station', 'date', ...]; if cells are split otherwise, pass sep=."
+    )
+
+
+def _are_units(row: list[str]) -> bool:
+    return any(is_unit(cell.strip("()[]")) for cell in row)
+
+
+def _names_time(row: list[str]) -> bool:
+    """Whether numbers in a row may be stations' codes, as they are beside a heading for dates."""
+    return not row[0] or key(row[0]) in DATE_NAMES.split() or key(row[0]) == "year"
