@@ -80,7 +80,8 @@ class _MLP(nn.Module):
 
     def forward(self, x: Tensor, weights: list[Tensor] | None = None) -> Tensor:
         first, second = weights or (self.fc1.weight, self.fc2.weight)
-        return dense(dense(x, first, self.fc1.bias, "gelu"), second, self.fc2.bias)
+        hidden = torch.ops.aten.gelu_(dense(x, first, self.fc1.bias))  # exact, and in place
+        return dense(hidden, second, self.fc2.bias)
 
 
 class _Filter(nn.Module):
@@ -103,7 +104,7 @@ class _Filter(nn.Module):
         modes = basis.meridional @ zonal.reshape(-1, 2 * rows, batch * size)
 
         z = modes.reshape(-1, 2, batch, size).transpose(1, 2).reshape(-1, 2 * size)
-        z = dense(z, _as_real(self.w1[:, group]), self.b1[:, group].flatten(), "relu")
+        z = dense(z, _as_real(self.w1[:, group]), self.b1[:, group].flatten()).relu_()
         z = dense(z, _as_real(self.w2[:, group]), self.b2[:, group].flatten())
         z = functional.softshrink(z, self.config.shrinkage)
         modes = z.reshape(-1, batch, 2, size).transpose(1, 2).reshape(modes.shape)

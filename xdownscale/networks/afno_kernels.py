@@ -1,21 +1,12 @@
 """The two operations that FourCastNet's time goes into: dense layers and Fourier transforms."""
 
 import functools
-from collections.abc import Callable
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
-
-Activation = Literal["none", "relu", "gelu"]
-
-_ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
-    "none": lambda x: x,
-    "relu": functional.relu,
-    "gelu": functional.gelu,
-}
 
 
 def is_cpu_inference(x: Tensor) -> bool:
@@ -28,17 +19,13 @@ def is_cpu_inference(x: Tensor) -> bool:
     )
 
 
-def dense(
-    x: Tensor, weight: Tensor, bias: Tensor | None = None, activation: Activation = "none"
-) -> Tensor:
-    """``activation(x @ weight.T + bias)``, with the exact GELU.
+def dense(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """``x @ weight.T + bias``.
 
-    Inference on an x86 CPU goes through oneDNN, which fuses the activation and, unlike PyTorch's
-    default library, uses the widest vector instructions on every maker's chips.
+    Inference on an x86 CPU goes through oneDNN, which, unlike PyTorch's default library, uses the
+    widest vector instructions on every maker's chips.
     """
-    if _uses_onednn(x):
-        return _onednn(x, weight, bias, activation)
-    return _ACTIVATIONS[activation](functional.linear(x, weight, bias))
+    return (_onednn if _uses_onednn(x) else functional.linear)(x, weight, bias)
 
 
 def packed(weight: Tensor, rows: int) -> Tensor:
@@ -48,9 +35,9 @@ def packed(weight: Tensor, rows: int) -> Tensor:
     return weight
 
 
-def _onednn(x: Tensor, weight: Tensor, bias: Tensor | None, activation: Activation) -> Tensor:
-    algorithm = "none" if activation == "gelu" else ""
-    return torch.ops.mkldnn._linear_pointwise(x, weight, bias, activation, [], algorithm)
+def _onednn(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    # No activation is fused: oneDNN's exact GELU is four times slower than PyTorch's on AVX2.
+    return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
 
 
 def _uses_onednn(x: Tensor) -> bool:
@@ -64,11 +51,11 @@ def _onednn_works() -> bool:
         return False
     x = torch.linspace(-1, 1, 12, dtype=torch.float32, device="cpu").view(3, 4)
     try:
-        found = _onednn(x, torch.ops.mkldnn._reorder_linear_weight(x, 3), x[0, :3], "gelu")
-        transposed = _onednn(x, x.T.contiguous().T, None, "none")
+        found = _onednn(x, torch.ops.mkldnn._reorder_linear_weight(x, 3), x[0, :3])
+        transposed = _onednn(x, x.T.contiguous().T, None)
     except (AttributeError, RuntimeError):
         return False
-    expected = functional.gelu(x @ x.T + x[0, :3])
+    expected = x @ x.T + x[0, :3]
     return torch.allclose(found, expected, atol=1e-5) and torch.allclose(transposed, x @ x.T)
 
 
