@@ -131,7 +131,9 @@ def _info(
         headline, certainty = f"The {row['hazard']} level for {where} is unknown", "Unknown"
     sentences = [f"Rule: {warnings['criteria'].values[rule]}.", findings(row)]
     sentences += [str(warnings.attrs[key]) for key in ("comment",) if key in warnings.attrs]
-    figures = {key: plain(row.get(key)) for key in ("rule", "level", "probability") if key in row}
+    figures: dict[str, Any] = {
+        key: plain(row.get(key)) for key in ("rule", "level", "probability") if key in row
+    }
     figures |= {"history": warnings.attrs.get("history")}
     return _element(
         "info",

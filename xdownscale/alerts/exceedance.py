@@ -13,7 +13,7 @@ from xdownscale.errors import InputError, choices
 from xdownscale.grids.shares import Footprint
 from xdownscale.standard.standardize import standard_dataset
 from xdownscale.verification.neighbourhoods import window_counts
-from xdownscale.verification.pairing import on_calendar
+from xdownscale.verification.pairing import along_too, on_calendar
 from xdownscale.verification.space import Space
 
 Array = np.ndarray
@@ -30,8 +30,7 @@ def assess(
     parts = [_limits(limit, values, rule, regions) for limit in rule.thresholds.values()]
     by_region = np.array([part[1] for part in parts])
     kernel = _Kernel(rule, space, by_region, None if regions is None else list(regions.values()))
-    members = values.variable
-    members = members if "member" in members.dims else members.expand_dims("member")
+    members = along_too(values, "member")
     limits = [part[0].set_dims(space.sizes | dict(part[0].sizes)) for part in parts]
     if members.chunks or any(limit.chunks for limit in limits):
         whole = dict.fromkeys(("member", *space.dims), -1)

@@ -109,14 +109,13 @@ def _one_rule(warnings: xr.Dataset, observed: xr.Dataset) -> xr.Dataset:
     place = [dim for dim in level.dims if dim != axis]
     level = level.transpose(axis, *place)
     numbers = xr.Variable(axis, np.arange(level.sizes[axis], dtype=float))
-    if not np.array_equal(
-        *(windows.combine(numbers, axis, x) for x in ("minimum", "maximum")), True
-    ):
+    first, last = (windows.combine(numbers, axis, how).values for how in ("minimum", "maximum"))
+    if (last > first).any():
         raise IntervalError(
             "The observed warnings have shorter steps than the forecast's, so windows differ. "
             "Accumulate the truth to the forecast's steps before warn."
         )
-    index = np.nan_to_num(windows.combine(numbers, axis, "minimum").values).astype(int)
+    index = np.nan_to_num(first).astype(int)
     if set(warnings["level"].dims) != {*steps, *place}:
         raise InputError(
             f"The warnings run along {warnings['level'].dims}, the observed ones along "

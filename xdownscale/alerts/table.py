@@ -12,6 +12,7 @@ from xdownscale._support import require
 from xdownscale.alerts.rules import UNKNOWN, in_words, level_name
 from xdownscale.errors import InputError
 from xdownscale.fields import times
+from xdownscale.verification.pairing import along_too
 from xdownscale.verification.space import Space
 from xdownscale.verification.table import Table
 
@@ -29,7 +30,7 @@ def checked(warnings: Any) -> xr.Dataset:
     }
     for dim, names in along.items():
         if dim in warnings.coords and dim not in warnings.dims:
-            moved = {name: warnings[name].variable.expand_dims(dim) for name in names}
+            moved = {name: along_too(warnings[name], dim) for name in names}
             warnings = warnings.expand_dims(dim).assign_coords(moved)
     return warnings
 

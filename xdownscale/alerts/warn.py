@@ -85,7 +85,7 @@ def warn(
     >>> xd.warn(xd.load_sample("florence"), rain, regions=regions)["status"].values.tolist()
     [['red', 'unknown']]
     """
-    listed = list(rules) if isinstance(rules, list | tuple) else [rules]
+    listed: list[Any] = list(rules) if isinstance(rules, list | tuple) else [rules]
     if not listed or not all(isinstance(rule, Rule) for rule in listed):
         raise InputError(
             f"Expected one or more xd.Rule, but got {rules!r}. Make them with xd.Rule."

@@ -66,9 +66,9 @@ def reliability(
         bins = np.rint(given * 10).astype(int)
         weight, x, y = (np.bincount(bins, share.values * one) for one in (1, given, seen.values))
         used = weight > 0
-        x, y = x[used] / weight[used], y[used] / weight[used]
-        ax.plot(x, y, **style)
-        ax.scatter(x, y, s=8 + 200 * np.sqrt(weight[used]), color=style["color"], zorder=3)
+        points = x[used] / weight[used], y[used] / weight[used]
+        ax.plot(*points, **style)
+        ax.scatter(*points, s=8 + 200 * np.sqrt(weight[used]), color=style["color"], zorder=3)
     ax.set(xlim=(-0.04, 1.04), ylim=(-0.04, 1.04), aspect="equal")
     return finish(
         ax, title=_title("reliability", seen), x="forecast probability", y="observed frequency"

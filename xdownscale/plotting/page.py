@@ -24,7 +24,7 @@ from xdownscale.plotting.canvas import LEVEL_COLOURS
 from xdownscale.plotting.selecting import one_field
 from xdownscale.standard.containers import as_dataset
 from xdownscale.standard.standardize import standard_dataset
-from xdownscale.verification.pairing import field_names, with_time_axis
+from xdownscale.verification.pairing import field_names, provenance, with_time_axis
 from xdownscale.verification.space import Space
 from xdownscale.verification.table import label, scorecard
 
@@ -113,10 +113,11 @@ def _notes(parts: dict[str, xr.Dataset]) -> Iterator[_Html]:
     if "init_time" in first.coords and first["init_time"].size == 1:
         notes.append(f"Forecast from {label(first['init_time'].values.flat[0])} UTC.")
     for data in parts.values():
-        if "coarsened" in str(data.attrs.get("history", "")):
+        found = provenance({"": data})
+        if "coarsened" in found["history"]:
             notes.append("Made from coarsened data, which lacks the errors of a real forecast.")
-        if "member" in data.coords and "comment" in data["member"].attrs:
-            notes.append(str(data["member"].attrs["comment"]))
+        if "comment" in found:
+            notes.append(found["comment"])
     if "Warnings" in parts and "comment" in parts["Warnings"].attrs:
         notes.append(str(parts["Warnings"].attrs["comment"]))
     return (_tag("p", note, class_="note") for note in dict.fromkeys(notes))

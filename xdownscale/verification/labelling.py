@@ -38,13 +38,14 @@ class Labeller:
 
     def label(self, evaluation: Evaluation, results: Mapping[Key, Any]) -> xr.Dataset:
         """One variable per result, called ``<quantity>_<score>[_<kind>]``."""
-        variables, coords = {}, {}
+        variables: dict[str, Any] = {}
+        coords = {}
         for key, values in results.items():
             values = values.reshape((*evaluation.shapes[key], *self.kept.values()))
             if key == COUNT:
                 attrs = {"long_name": f"samples of {self.name}", "units": "1"}
                 attrs |= {"quantity": self.name, "score": "count"}
-                variables[f"{self.name}_count"] = (self.kept, values.astype(np.int64), attrs)
+                variables[f"{self.name}_count"] = (list(self.kept), values.astype(np.int64), attrs)
                 continue
             metric, kind = key
             score = evaluation.scores[metric]
@@ -57,7 +58,7 @@ class Labeller:
                 dims, values = (["forecast", *dims], values) if self.several else (dims, values[0])
             name = "_".join(filter(None, (self.name, metric, kind)))
             variables[name] = ([*dims, *self.kept], values, self._attrs(metric, kind, score))
-        return xr.Dataset({k: (tuple(d), v, a) for k, (d, v, a) in variables.items()}, coords)
+        return xr.Dataset(variables, coords)
 
     def _attrs(self, metric: str, kind: str, score: Definition) -> dict[str, str]:
         reasons = ["there are no samples", score.undefined]

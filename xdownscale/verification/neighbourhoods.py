@@ -18,7 +18,7 @@ def window_counts(
     before, after = widest // 2 + 1, (widest - 1) // 2
     # The table overflows, but differences of it are exact while a window's count fits the type.
     dtype = np.uint16 if widest < 256 else np.uint32
-    table = np.zeros((*lead, before + rows + after, before + columns + after), dtype)
+    table: np.ndarray = np.zeros((*lead, before + rows + after, before + columns + after), dtype)
     inside = table[..., before : before + rows, :]
     if periodic:
         inside[...] = events.take(np.arange(-before, columns + after), axis=-1, mode="wrap")

@@ -160,7 +160,7 @@ def _thresholds(thresholds: Any, units: Mapping[str, str]) -> dict[str, list[flo
         thresholds = dict.fromkeys(units, thresholds)
     result = {}
     for key, values in thresholds.items():
-        name = key if key in units else identify(key, {}, on_levels=False)
+        name = key if key in units else str(identify(str(key), {}, on_levels=False))
         if name not in units:
             raise MissingVariableError(
                 f"thresholds= names {key!r}, which is not in both the forecast and the truth. "

@@ -83,14 +83,19 @@ def intervals_held(data: xr.Dataset) -> list[str]:
     return [key for name in data for key in intervals.interval_names(name) if key in data.coords]
 
 
+def along_too(array: xr.DataArray, dim: Hashable) -> xr.Variable:
+    """The bare variable, with a first dimension ``dim`` of length one unless it has that one."""
+    return array.variable if dim in array.dims else array.variable.set_dims([dim, *array.dims])
+
+
 def with_time_axis(data: xr.Dataset) -> xr.Dataset:
     """Dated data with a time dimension, even where a single step was selected."""
     axis = str(times.time_axis(data))
     if axis in data.dims:
         return data
-    fields = {name: data[name].variable.expand_dims(axis) for name in field_names(data)}
+    fields = {name: along_too(data[name], axis) for name in field_names(data)}
     along = [axis, *intervals_held(data), *{"valid_time"} & set(data.coords)]
-    coords = {key: data[key].variable.expand_dims(axis) for key in along}
+    coords = {key: along_too(data[key], axis) for key in along}
     return data.assign_coords(coords).assign(fields)
 
 

@@ -128,7 +128,8 @@ def summarise(fields: Fields, groups: Array, count: int, plan: Plan, *, threads:
             for row, values in zip(rows, sums, strict=True):
                 result[row, groups[cases[0]], *place] += values[0]
         else:
-            np.add.at(result, (np.array(rows)[:, None], groups[cases], *place), np.array(sums))
+            index: Any = (np.array(rows)[:, None], groups[cases], *place)
+            np.add.at(result, index, np.array(sums))
     return result
 
 

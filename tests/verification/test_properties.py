@@ -1,0 +1,122 @@
+"""Properties that hold for any data, gaps and ties included."""
+
+import numpy as np
+import pytest
+import xarray as xr
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import array_shapes, arrays
+from scipy import ndimage, stats
+
+import xdownscale as xd
+from tests.verification.builders import field, rain
+from xdownscale.verification import evaluation, summation
+from xdownscale.verification.neighbourhoods import window_counts
+from xdownscale.verification.ranks import centred_ranks
+from xdownscale.verification.scores import SCORES
+
+seeds = st.integers(0, 10_000)
+shapes = st.tuples(st.integers(2, 6), st.integers(2, 6), st.integers(2, 6))
+gaps = st.sampled_from([0.0, 0.3])
+ANY_PLACE = [name for name in SCORES if "spectrum" not in name]
+
+
+@given(shapes, seeds, gaps)
+def test_errors_are_those_of_the_common_samples(shape, seed, missing):
+    f, o = rain(shape, seed, missing), rain(shape, seed + 1, missing)
+    result = xd.verify(field(f), field(o), weights=None)
+    error = (f - o)[np.isfinite(f - o)]
+    assert result["tp_count"] == error.size
+    if error.size:
+        expected = [error.mean(), np.abs(error).mean(), np.sqrt((error**2).mean())]
+        found = [result[f"tp_{name}"] for name in ("bias", "mae", "rmse")]
+        np.testing.assert_allclose(found, expected, atol=1e-5)
+
+
+@given(shapes, seeds, gaps)
+def test_a_perfect_forecast_has_perfect_scores(shape, seed, missing):
+    truth = field(rain(shape, seed, missing))
+    names = [name for name in ANY_PLACE if SCORES[name].perfect is not None]
+    normal = xr.ones_like(truth.isel(time=0, drop=True))
+    result = xd.verify(truth.fillna(9), truth, metrics=names, climatology=normal)
+    for name in names:
+        values = result[f"tp_{name}"].values
+        np.testing.assert_allclose(values[~np.isnan(values)], SCORES[name].perfect, atol=1e-6)
+
+
+@given(st.integers(1, 6), shapes, seeds)
+def test_crps_is_its_definition(size, shape, seed):
+    f, o = rain((size, *shape), seed), rain(shape, seed + 1)
+    expected = np.abs(f - o).mean() - np.abs(f[:, None] - f).mean() / 2
+    found = xd.verify(field(f), field(o), metrics="crps", weights=None)["tp_crps"]
+    assert found == pytest.approx(expected, abs=1e-5)
+
+
+@given(
+    st.sampled_from([32, 64]).flatmap(
+        lambda bits: arrays(
+            f"f{bits // 8}", array_shapes(min_dims=2, max_dims=2), elements=st.floats(width=bits)
+        )
+    )
+)
+def test_ranks_are_scipys(values):
+    valid = np.isfinite(values)
+    ranks = stats.rankdata(np.where(valid, values, np.nan), axis=1, nan_policy="omit")
+    expected = np.nan_to_num(2 * ranks - valid.sum(axis=1, keepdims=True) - 1)
+    np.testing.assert_array_equal(centred_ranks(values, valid), expected)
+
+
+@given(
+    arrays(bool, array_shapes(min_dims=2, max_dims=2, max_side=9)),
+    st.integers(1, 12),
+    st.booleans(),
+)
+def test_window_counts_are_scipys(events, width, periodic):
+    modes = ["constant", "wrap" if periodic else "constant"]
+    expected = ndimage.uniform_filter(events.astype(float), width, mode=modes) * width**2
+    np.testing.assert_allclose(
+        next(window_counts(events, [width], periodic=periodic)), expected, atol=1e-9
+    )
+
+
+@pytest.mark.parametrize("width", [255, 299])
+def test_window_counts_survive_overflow(width):
+    (counts,) = window_counts(np.ones((400, 400), bool), [width])
+    assert counts[200, 200] == width**2
+
+
+def _case(by):
+    f, g = (field(rain((3, 9, 6, 7), seed, 0.02), freq="D", start="2023-02-25") for seed in (0, 1))
+    truth = field(rain((9, 6, 7), 2, 0.2), freq="D", start="2023-02-25")
+    regions = {"west": (10, -1, 10.33, 1), "east": (10.33, -0.12, 11, 1), "away": (0, 0, 1, 1)}
+    options = {
+        "by": [regions if key == "regions" else key for key in by],
+        "metrics": ANY_PLACE if {"space", "regions"} & set(by) else list(SCORES),
+        "thresholds": [1, 4],
+        "neighbourhoods": 3,
+        "climatology": xr.ones_like(truth.isel(time=0, drop=True)),
+    }
+    return f, truth, g.isel(member=[0, 1]), options
+
+
+GROUPINGS = [[], ["space"], ["season", "regions"], ["time"], ["month", "space"]]
+
+
+@pytest.mark.parametrize("by", GROUPINGS[:3])
+def test_no_score_depends_on_blocks_or_threads(by, monkeypatch):
+    f, truth, baseline, options = _case(by)
+    whole = xd.verify(f, truth, baseline=baseline, **options)
+    for module in (summation, evaluation):
+        monkeypatch.setattr(module, "BLOCK", 60)
+    monkeypatch.setattr(evaluation, "default_threads", lambda: 3)
+    pieces = xd.verify(f, truth, baseline=baseline, **options)
+    xr.testing.assert_allclose(pieces, whole, rtol=1e-3, atol=1e-4)
+
+
+@settings(max_examples=8)
+@given(st.sampled_from(GROUPINGS), st.integers(1, 3), st.integers(3, 9), st.integers(3, 7))
+def test_no_score_depends_on_chunks(by, members, steps, cells):
+    f, truth, _, options = _case(by)
+    lazy = xd.verify(f.chunk(member=members, time=steps, lon=cells), truth.chunk(lat=4), **options)
+    assert all(variable.chunks is not None for variable in lazy.values())
+    xr.testing.assert_allclose(lazy.compute(), xd.verify(f, truth, **options), atol=1e-5)
