@@ -139,6 +139,16 @@ def test_too_little_coverage_is_unknown():
     assert levels(data, lenient, regions=regions) == [[0, 0, -1], [0, 0, -1], [-1] * 3]
 
 
+def test_a_catchment_mean_that_rests_on_a_few_cells_is_unknown():
+    means = strip([40] * 10, [0] + [NAN] * 9).ews.aggregate(WHOLE)
+    assert levels(means, Rule("tp", above=LIMITS)) == [1, -1]
+
+
+def test_tenths_that_add_up_to_the_threshold_reach_it():
+    data = field([0.1, 0.7], dtype=float)
+    assert levels(data, Rule("tp", above={"red": 0.8}, window="2h")) == [3, 3]
+
+
 def test_probability_from_members():
     members = daily(ensemble([[100], [40], [0], [0]], **DAILY))
     result = xd.warn(members, Rule("tp", above=LIMITS)).squeeze()

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from xdownscale.alerts.rules import SEVERITIES, Rule, Threshold
+from xdownscale.alerts.rules import ROUNDING, SEVERITIES, Rule, Threshold
 from xdownscale.errors import InputError, choices
 from xdownscale.grids.shares import Footprint
 from xdownscale.standard.standardize import standard_dataset
@@ -17,7 +17,6 @@ from xdownscale.verification.pairing import along_too, on_calendar
 from xdownscale.verification.space import Space
 
 Array = np.ndarray
-ROUNDING = 1e-6  # so that a share of exactly a tenth reaches 0.1
 
 
 def assess(

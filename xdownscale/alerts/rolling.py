@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from xdownscale.alerts.rules import Rule, statistic_word
+from xdownscale.alerts.rules import ROUNDING, Rule, statistic_word
 from xdownscale.errors import InputError, IntervalError, MissingVariableError, choices
 from xdownscale.fields import intervals, times
 from xdownscale.fields.quantities import QUANTITIES
@@ -117,7 +117,10 @@ def roll(data: xr.Dataset, axis: str, rule: Rule, day_start: Any) -> Rolled:
         statistic = rule.statistic or _default_statistic(variable, rule)
         if instants and statistic == ("max" if rule.sign > 0 else "min"):
             _require_peaks(int((end - start).max()), rule)
-        values = _statistic(values, axis, first, last, statistic, end - start)
+        total = _statistic(values, axis, first, last, statistic, end - start)
+        # Tenths of a millimetre that add up to a threshold must not fall short of it in binary.
+        rounded = variable.name == "tp" and statistic == "sum"
+        values = (total.round(4) if rounded else total).astype(values.dtype)
         what = f"{statistic_word(statistic)} {what} in {length}"
     else:
         values = values.isel({axis: as_slice(last)})
@@ -137,6 +140,10 @@ def _name(variable: xr.DataArray) -> str:
 def _source(data: xr.Dataset, axis: str, rule: Rule, day_start: Any) -> tuple[xr.DataArray, Spans]:
     """The rule's variable and the forecast's steps. Daily extremes can be made from ``t2m``."""
     name, held = rule.quantity, field_names(data)
+    for key in {name, "t2m"} & set(held):
+        if f"{key}_coverage" in data:  # a series of `aggregate`, which may rest on a few cells
+            enough = data[f"{key}_coverage"].variable >= rule.min_coverage - ROUNDING
+            data = data.assign({key: data[key].where(enough)})
     extreme = name in ("t2m_min", "t2m_max")
     if name in held:
         made_from = re.search(r"interval: ([\d.]+) h", data[name].attrs.get("cell_methods", ""))
@@ -190,7 +197,7 @@ def _statistic(
     total = _over_runs(values * weights, axis, first, last, np.add)
     if statistic == "mean":
         total = total / _over_runs(weights, axis, first, last, np.add)
-    return total.astype(values.dtype)
+    return total
 
 
 def _over_runs(

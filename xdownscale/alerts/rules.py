@@ -17,6 +17,7 @@ SEVERITIES = ("yellow", "orange", "red")
 UNKNOWN = -1
 #: The name of each value of ``level``, from `UNKNOWN` up.
 LEVELS = ("unknown", "none", *SEVERITIES)
+ROUNDING = 1e-6  # so that a share of exactly a tenth reaches 0.1
 _STATISTICS = {"sum": "total", "mean": "mean", "min": "lowest", "max": "highest"}
 
 Threshold = float | str | Mapping[Any, float | str] | xr.DataArray

@@ -30,7 +30,7 @@ def checked(warnings: Any) -> xr.Dataset:
     }
     for dim, names in along.items():
         if dim in warnings.coords and dim not in warnings.dims:
-            moved = {name: along_too(warnings[name], dim) for name in names}
+            moved = {name: along_too(warnings[name], dim) for name in names if name in warnings}
             warnings = warnings.expand_dims(dim).assign_coords(moved)
     return warnings
 
@@ -55,6 +55,11 @@ def place_dim(warnings: xr.Dataset) -> str | None:
 
 def outlines_of(warnings: xr.Dataset | xr.DataArray) -> list[Any]:
     """The shapely outline of each region."""
+    if "outline" not in warnings.coords:
+        raise InputError(
+            "These warnings were made from aggregated series, so their regions have no outlines. "
+            "Pass the gridded forecast to warn, with regions=."
+        )
     return list(require("shapely", "geo").from_wkt(warnings["outline"].values))
 
 

@@ -7,9 +7,9 @@ import numpy as np
 import xarray as xr
 
 from xdownscale._support import require
-from xdownscale.alerts.exceedance import ROUNDING, assess
+from xdownscale.alerts.exceedance import assess
 from xdownscale.alerts.rolling import Rolled, on_timeline, roll
-from xdownscale.alerts.rules import LEVELS, SEVERITIES, UNKNOWN, Rule
+from xdownscale.alerts.rules import LEVELS, ROUNDING, SEVERITIES, UNKNOWN, Rule
 from xdownscale.errors import InputError
 from xdownscale.fields import times
 from xdownscale.fields.history import with_history

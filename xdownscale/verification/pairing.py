@@ -67,6 +67,7 @@ def field_names(data: xr.Dataset) -> list[str]:
         for name, variable in data.data_vars.items()
         if variable.dtype.kind in "iuf"
         and name != "elevation"
+        and not (str(name).endswith("_coverage") and str(name).removesuffix("_coverage") in data)
         and variable.ndim + len(space) > 0
         and space <= set(variable.dims)
         and (not timed or timed & set(variable.dims))

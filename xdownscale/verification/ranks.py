@@ -14,26 +14,29 @@ def centred_ranks(values: np.ndarray, valid: np.ndarray) -> np.ndarray:
     opens = np.ones(rows * length + 1, bool)
     np.not_equal(ordered[:, 1:], ordered[:, :-1], out=opens[:-1].reshape(rows, length)[:, 1:])
     edges = np.flatnonzero(opens)
-    doubled = np.repeat(edges[1:] + edges[:-1], np.diff(edges))
-    offsets = np.arange(rows)[:, None] * length
     ranks = np.empty((rows, length), np.float64)
-    ranks.reshape(-1)[(order + offsets).reshape(-1)] = doubled
-    ranks -= 2 * offsets + (length if complete else valid.sum(axis=1, keepdims=True))
+    doubled = (edges[1:] + edges[:-1]).astype(np.float64)
+    ranks.reshape(-1)[order.reshape(-1)] = np.repeat(doubled, np.diff(edges))
+    counts = length if complete else valid.sum(axis=1, keepdims=True)
+    ranks -= 2.0 * length * np.arange(rows)[:, None] + counts
     if not complete:
         ranks *= valid
     return ranks
 
 
 def _sort(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Sorted rows (or keys that are equal where they are), and where each value came from."""
-    if values.dtype != np.float32:
-        order = values.argsort(axis=1)
-        return np.take_along_axis(values, order, axis=1), order
+    """Sorted rows (or keys that are equal where they are), and each value's flat position."""
+    if values.dtype != np.float32 or values.size >= 2**32:
+        order = values.argsort(axis=1) + values.shape[1] * np.arange(len(values))[:, None]
+        return values.take(order), order
     # Sorting value and position as one integer is several times as quick as argsort on ties.
     bits = np.add(values, 0, order="C").view(np.int32)  # adding 0 turns -0.0 into 0.0
-    bits ^= (bits >> 31) & 0x7FFFFFFF
-    keys = bits.astype(np.int64)
-    keys <<= 32
-    keys |= np.arange(values.shape[1])
+    if bits.min() < 0:
+        bits ^= (bits >> 31) & 0x7FFFFFFF
+    keys = np.arange(values.size, dtype="<i8").reshape(values.shape)
+    high = keys.view("<i4")[:, 1::2]
+    high[...] = bits
     keys.sort(axis=1)
-    return keys >> 32, keys & 0xFFFFFFFF
+    bits[...] = high
+    keys &= 0xFFFFFFFF
+    return bits, keys

@@ -119,6 +119,9 @@ def summarise(fields: Fields, groups: Array, count: int, plan: Plan, *, threads:
 
     ``groups`` gives the group of each case, in flat order.
     """
+    # glibc keeps freed memory up to twice the largest array freed so far. Without this one, which
+    # is never touched, it can hand each block's arrays back and take twice the time in page faults.
+    np.empty(min(24 * BLOCK, fields.forecasts[0].nbytes), np.uint8)
     result = np.zeros((plan.size, count, *fields.places))
     order = np.argsort(groups, kind="stable")
     grouped = np.split(order, np.flatnonzero(np.diff(groups[order])) + 1)
