@@ -38,7 +38,8 @@ QUANTITIES = {q.name: q for q in [
              "tasmax tmax tx mx2t mx2t3 mx2t6 mx2t24 tmax_2m t2max t2mmax "
              "maximum_2m_temperature_since_previous_post_processing", statistic="maximum"),
     Quantity("tp", "mm", "lwe_thickness_of_precipitation_amount", "precipitation", (0.0, 5e4),
-             "pr rr prcp precip precipitation rain rainfall ppt apcp prate tot_prec precipitationcal "
+             "pr rr prcp precip precipitation rain rainfall ppt apcp prate tot_prec "
+             "precipitationcal "
              "tp06 total_precipitation_6hr total_precipitation_12hr total_precipitation_24hr "
              "total_precipitation precipitation_amount precipitation_flux lwe_precipitation_rate "
              "lwe_thickness_of_precipitation_amount thickness_of_rainfall_amount", statistic="sum"),

@@ -4,6 +4,9 @@ import re
 from dataclasses import dataclass
 from functools import lru_cache
 
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
 from xdownscale.errors import UnitsError
 
 GRAVITY = 9.80665
@@ -104,8 +107,14 @@ def conversion(source: Unit, target: Unit) -> tuple[float, float] | None:
         bridge = 1 / _BRIDGES[target.powers, source.powers]
     else:
         return None
-    scale = float(f"{source.scale * bridge / target.scale:.15g}")
+    scale = float(exact(source.scale * bridge / target.scale))
     return scale, (source.offset - target.offset) / target.scale
+
+
+def exact(factor: ArrayLike) -> NDArray[np.float64]:
+    """Factors without the error of their arithmetic, so that 1 mm/day for a day is exactly 1."""
+    short = np.round(factor, 9)
+    return np.where(np.isclose(short, factor, rtol=1e-13, atol=0), short, factor)
 
 
 def is_in(stated: object, units: str) -> bool:

@@ -59,7 +59,7 @@ def positions(data: xr.Dataset | xr.DataArray) -> tuple[xr.Variable, xr.Variable
                 raise GridError(
                     f"The grid moves along {dim!r}, as a moving nest does, so one cell is not one "
                     "place and running totals cannot be differenced. Take one time: "
-                    f"open_dataset(path, time='2005-08-28T21'), or data.isel({dim}=0)."
+                    "open_dataset(path, time='2023-05-15T18'), or select it with isel."
                 )
         return lat.isel({dim: 0}), lon.isel({dim: 0})
     return lat, lon

@@ -92,7 +92,8 @@ def _subset(part: xr.Dataset, names: list[Hashable], first: xr.Dataset) -> xr.Da
                 factors = units.conversion(units.parse(ours), units.parse(theirs))
             if factors is None:
                 raise UnitsError(
-                    f"{name!r} is in {theirs!r} in one file and {ours!r} in another. Open them apart."
+                    f"{name!r} is in {theirs!r} in one file and {ours!r} in another. Open them "
+                    "apart."
                 )
             scaled = part.variables[name] * factors[0] + factors[1]
             part = part.assign({name: (scaled.dims, scaled.data, first.variables[name].attrs)})

@@ -1,4 +1,4 @@
-"""FourCastNet's consolidated HDF5: one array of unlabelled channels, and rain in files of its own."""
+"""FourCastNet's consolidated HDF5: one array of unlabelled channels, and rain kept apart."""
 
 import re
 from pathlib import Path

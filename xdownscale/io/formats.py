@@ -44,7 +44,7 @@ _COMPANIONS = (
 
 
 def kind_of(path: Path) -> str:
-    """``"netcdf3"``, ``"hdf5"``, ``"grib"``, ``"raster"``, ``"zarr"``, ``"zip"`` or ``"folder"``."""
+    """One of netcdf3, hdf5, grib, raster, zarr, zip and folder."""
     if path.is_dir():
         is_zarr = any((path / name).exists() for name in ("zarr.json", ".zgroup"))
         return "zarr" if is_zarr else "folder"
@@ -145,7 +145,7 @@ def _only_group(path: Path) -> str:
 
 
 def _require_whole_classic(path: Path) -> None:
-    """The NetCDF library reads zeros past the end of a classic file, which unpack to fair values."""
+    """netCDF4 reads zeros past the end of a classic file, and they unpack to plausible values."""
     import netCDF4
     from scipy.io import netcdf_file
 

@@ -22,9 +22,8 @@ def find_paths(sources: Source | Iterable[Source]) -> list[Path]:
                 "open, use xd.standardize."
             )
         path = Path(source).expanduser()
-        matches = (
-            [path] if path.exists() else sorted(map(Path, glob.glob(str(path), recursive=True)))
-        )
+        pattern = glob.iglob(str(path), recursive=True)  # noqa: PTH207 (it may be absolute)
+        matches = [path] if path.exists() else sorted(map(Path, pattern))
         if not matches and "://" in str(source):
             raise MissingFileError(
                 f"{source!r} is an address; expected a path. Open remote data with xarray, then "

@@ -97,7 +97,8 @@ def _labels(rows: list[dict[str, Any]], name: str | None, file: Path) -> list[An
         candidates = [key for key in distinct if key.lower() == "name"] or texts or distinct
         if len(candidates) != 1:
             raise InputError(
-                f"Say which property names the regions of {file}, with name=. {choices('name', keys)}"
+                f"Say which property names the regions of {file}, with name=. "
+                f"{choices('name', keys)}"
             )
         name = candidates[0]
     if name not in keys:

@@ -30,7 +30,7 @@ def time_columns(table: Table, given: str | Sequence[str] | None) -> list[str]:
     if date is None and parts[0] and parts[1]:
         return [str(name) for name in parts[: [*parts, None].index(None)]]
     dated = (name for name, cells in table.cells.items() if cells.head(20).str.match(DATE).any())
-    date = date or next(dated, None) or table.column(None, DATE_NAMES, "time")
+    date = date or next(dated, table.column(None, DATE_NAMES, "time"))
     if date is None:
         raise IntervalError(
             f"Found no column of dates in {table.source}. Name it with time=. "
@@ -123,9 +123,11 @@ def _year_first(text: pd.Series, source: str) -> pd.Series:
     if parts.empty and not short.any():
         return text
     day_first, month_first = (parts[side].astype(int).max() > 12 for side in (0, 1))
+    day_first |= text.str.match(r"\d\d?\.\d\d?\.").all()  # nobody puts the month first with dots
     if short.any() or day_first == month_first:
+        example = (text[short] if short.any() else text[parts.index]).iloc[0]
         raise IntervalError(
-            f"Dates such as {(text[short] if short.any() else text[parts.index]).iloc[0]!r} in {source} "
+            f"Dates such as {example!r} in {source} "
             "do not show the order of day, month and year, or the century. Pass it, as in "
             "date_format='%d/%m/%Y'."
         )

@@ -150,7 +150,7 @@ class _Reader:
         self.places.append(
             _first_places(table, place, stations) if place else _noted_place(table, stations)
         )
-        rest = [name for name in cells if name not in (*used, label, *place.values())]
+        rest = [name for name in cells if name not in ("", *used, label, *place.values())]
         element, value = self.pivot or (None, None)
         element, value = (
             table.column(element, _ELEMENT, "pivot"),
@@ -173,6 +173,11 @@ class _Reader:
                     f"in {label!r} and values in {rest}. Say what each is with names=."
                 )
             for heading in rest:
+                if (
+                    cells[heading].str.contains("[A-Za-z]{4}").any()
+                    and not cells[heading].str.contains(r"\d").any()
+                ):
+                    continue  # remarks
                 name, unit = split_units(heading)
                 if not tables.is_unit(unit):
                     name, unit = heading, None
@@ -246,7 +251,7 @@ class _Reader:
                 frame["value"]
             )
             attrs = {"units": self.units[name]} if self.units[name] else {}
-            data[name.replace("/", " per ") or "unnamed"] = ("time", "station"), values, attrs
+            data[name.replace("/", " per ")] = ("time", "station"), values, attrs
         return data
 
 

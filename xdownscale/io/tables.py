@@ -52,7 +52,7 @@ class Table:
         where, distinct = pd.factorize(cells)
         text = pd.Series(distinct, dtype=str).str.replace("\u2212", "-")
         text = text.mask(text.str.lower().isin(blanks)).str.replace(
-            r"(?<=\d)[\s'’](?=\d{3})", "", regex=True
+            r"(?<=\d)[\s'\u2019](?=\d{3})", "", regex=True
         )
         decimal = self._decimal(text.dropna(), cells.name)
         thousands = re.escape(",."[decimal == ","])
@@ -105,7 +105,8 @@ def key(name: object) -> str:
 
 def split_units(heading: str) -> tuple[str, str | None]:
     """``"Rain (mm)"`` as its name and its units."""
-    parts = re.fullmatch(r"(.+?)\s*[(\[]([^()\[\]]*)[)\]]", heading.strip())
+    plain = heading.strip().translate({0xFF08: "(", 0xFF09: ")"})
+    parts = re.fullmatch(r"(.+?)\s*[(\[]([^()\[\]]*)[)\]]", plain)
     return (parts[1], parts[2]) if parts else (heading.strip(), None)
 
 
@@ -155,9 +156,9 @@ def read_table(
     body = [
         (line, row) for line, row in rows[first:] if row != header and not row[0].startswith("#")
     ]
-    if body and not any(map(_is_value, body[0][1])) and columns is None:  # a row of units
-        units = [unit.strip("()[]") for unit in body.pop(0)[1]] + [""] * len(header)
-        header = [f"{h} ({u})" if u else h for h, u in zip(header, units, strict=False)]
+    if body and _are_units(body[0][1]):
+        units = body.pop(0)[1] + [""] * len(header)
+        header = [_with_unit(*pair, path) for pair in zip(header, units, strict=False)]
     usual = Counter(len(row) for _, row in body).most_common(1)[0][0] if body else 0
     for line, row in body:
         if any(row[len(header) :]) or (
@@ -201,7 +202,9 @@ def _rows(text: str, sep: str, path: Path) -> list[tuple[int, list[str]]]:
         text = re.sub(r"(?m)^[ \t]+|[ \t]+$", "", text)
     reader = csv.reader(io.StringIO(text), delimiter=sep, skipinitialspace=True)
     try:
-        rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
+        rows = [
+            (reader.line_num, [cell.replace("\0", "").strip() for cell in row]) for row in reader
+        ]
     except csv.Error as error:
         raise InputError(f"Line {reader.line_num} of {path} is not a row ({error}).") from error
     return [(line, row) for line, row in rows if any(row)]
@@ -218,15 +221,13 @@ def _header(rows: list[tuple[int, list[str]]], path: Path) -> int:
     for number, (_, row) in enumerate(rows[:500]):
         if sum(map(bool, row)) < width or any(DATE.match(cell) for cell in row):
             continue
-        if is_number(row[0]) or row[0].endswith(":"):
+        # Numbers in a header are stations' codes, beside a heading for the dates.
+        dated = not row[0] or any(key(cell) in (*DATE_NAMES.split(), "year") for cell in row)
+        if row[0].endswith(":") or (any(map(is_number, row)) and not dated):
             continue
         below = [cells for _, cells in rows[number + 1 : number + 3]]
-        units = bool(below) and not any(map(_is_value, below[0])) and _are_units(below[0])
-        if (
-            len(below) > units
-            and any(map(_is_value, below[units]))
-            and not any(map(is_number, row[1:]) if not _names_time(row) else ())
-        ):
+        below = below[1:] if below and _are_units(below[0]) else below
+        if below and any(map(_is_value, below[0])):
             return number
     raise InputError(
         f"Found no header row with values under it in {path}. If it has none, name its columns "
@@ -235,9 +236,13 @@ def _header(rows: list[tuple[int, list[str]]], path: Path) -> int:
 
 
 def _are_units(row: list[str]) -> bool:
-    return any(is_unit(cell.strip("()[]")) for cell in row)
+    cells = [cell.strip("()[]") for cell in row]
+    blank = all(cell.lower() in _BLANKS for cell in cells)
+    return not any(map(_is_value, row)) and (blank or any(map(is_unit, cells)))
 
 
-def _names_time(row: list[str]) -> bool:
-    """Whether numbers in a row may be stations' codes, as they are beside a heading for dates."""
-    return not row[0] or key(row[0]) in DATE_NAMES.split() or key(row[0]) == "year"
+def _with_unit(heading: str, cell: str, path: Path) -> str:
+    unit, own = cell.strip("()[]"), split_units(heading)[1]
+    if is_unit(unit) and is_unit(own) and parse(unit) != parse(own):
+        raise UnitsError(f"{heading!r} in {path} has {unit!r} under it. Keep the right one.")
+    return heading if is_unit(own) or unit.lower() in _BLANKS else f"{heading} ({unit})"

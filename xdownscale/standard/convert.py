@@ -130,7 +130,7 @@ def _in_units(array: xr.DataArray, stated: str) -> xr.Variable:
     elif name == "tp" and (factors := unit_table.conversion(ours, theirs.times_seconds())):
         start, end = intervals.offsets(array)
         result = rescaled(array.variable, 1, 0)
-        scale = (factors[0] / (end - start)).astype(result.dtype)
+        scale = unit_table.exact(factors[0] / (end - start)).astype(result.dtype)
         result = result * xr.Variable(array[times.time_axis(array)].dims, scale)
         attrs["cell_methods"] = attrs["cell_methods"].replace("time: sum", "time: mean")
     else:

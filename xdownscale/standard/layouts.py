@@ -1,5 +1,6 @@
 """Rearranges data that is not laid out as CF describes, so that the rest need know only CF."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -36,18 +37,17 @@ def _decode(data: xr.Dataset) -> xr.Dataset:
     raw = [key for key in data.data_vars if _UNDECODED & set(data.variables[key].attrs)]
     if raw:
         data = data.assign(xr.decode_cf(data[raw].copy(), decode_times=False).data_vars.variables)
-    stamps = data.variables.get("time")
-    if stamps is not None and stamps.encoding.get("calendar") == "julian":
-        # IMERG calls its seconds since 1980 Julian, though they count ordinary UTC dates.
-        if stamps.encoding.get("units", "").startswith(
-            ("seconds since 1970", "seconds since 1980")
-        ):
-            dated = {
-                key: xr.Variable(held.dims, times.seconds(held).astype("M8[s]"), held.attrs)
-                for key, held in data.variables.items()
-                if key in ("time", "time_bnds")
-            }
-            return data.assign(dated)
+    # IMERG calls its seconds since 1980 Julian, though they count ordinary UTC dates.
+    stored = data.variables["time"].encoding if "time" in data.coords else {}
+    if stored.get("calendar") == "julian" and re.match(
+        "seconds since 19[78]0", stored.get("units", "")
+    ):
+        dated = {
+            key: (held.dims, times.seconds(held).astype("M8[s]").astype("M8[ns]"), held.attrs)
+            for key, held in data.variables.items()
+            if key in ("time", "time_bnds")
+        }
+        return data.assign(dated)
     return data
 
 

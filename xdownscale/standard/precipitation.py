@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 
 from xdownscale.errors import GridError, IntervalError
-from xdownscale.fields import times
+from xdownscale.fields import times, units
 from xdownscale.fields.times import DAY, HOUR, Duration
 from xdownscale.grids.axis import Array
 from xdownscale.grids.grid import Grid
@@ -24,10 +24,13 @@ def amounts(
     attrs: dict[Any, Any],
     timing: Timing,
     *,
-    rate: bool,
+    rate: float,
     accumulation: Duration | None,
 ) -> tuple[xr.Variable, Offsets]:
-    """Amounts and their intervals, from ``values`` in mm, or in mm per second if a ``rate``."""
+    """Amounts and their intervals, from ``values`` in mm.
+
+    For a rate, ``values`` are as stored, and ``rate`` turns them into mm per second; else it is 0.
+    """
     if accumulation is not None:
         interval = _stated(accumulation, timing)
     elif known := timing.recorded("tp") or timing.described(attrs):
@@ -35,14 +38,16 @@ def amounts(
     elif rate:
         interval = _of_rate(attrs, timing)
     elif _is_daily_mean(attrs, timing):
-        values, rate, interval = values / DAY, True, timing.months()
+        rate, interval = 1 / DAY, timing.months()
     else:
         interval = _of_amount(values, attrs, timing)
     start, end = (np.broadcast_to(side, timing.seconds.shape) for side in interval)
     if rate:
         if np.isnan(start).any() or (start < _LONG_AGO / 2).any():
             raise unknown_rate()
-        values = values * _along(values, timing, (end - start).astype(values.dtype))
+        values = values * _along(
+            values, timing, units.exact(rate * (end - start)).astype(values.dtype)
+        )
     if np.isnan(start).any() or end.any():
         return values, interval
     origins = timing.seconds + np.rint(start).astype(np.int64)
@@ -121,7 +126,8 @@ def _is_daily_mean(attrs: dict[Any, Any], timing: Timing) -> bool:
         raise IntervalError(
             f"'tp' is monthly and in {attrs.get('units')!r}. ECMWF's monthly means are per day "
             "though they do not say so, and sums made from its hourly data are not. Pass "
-            f"units={{'tp': '{attrs.get('units')}/day'}} for means, or accumulation='month' for sums."
+            f"units={{'tp': '{attrs.get('units')}/day'}} for means, or accumulation='month' for "
+            "sums."
         )
     return False
 
@@ -142,9 +148,9 @@ def _of_amount(values: xr.Variable, attrs: dict[Any, Any], timing: Timing) -> Of
     if kind is None:
         return timing.from_spacing(attrs)
     buckets = _course(values, timing, 6 * HOUR)
-    if not ecmwf and not buckets.falls:
-        if buckets.runs or timing.data.attrs.get("GRIB_centre") == "kwbc":
-            return _since(timing, 6 * HOUR)
+    from_ncep = timing.data.attrs.get("GRIB_centre") == "kwbc"
+    if not ecmwf and not buckets.falls and (buckets.runs or from_ncep):
+        return _since(timing, 6 * HOUR)
     return timing.window(HOUR) if timing.step == HOUR and buckets.falls else UNKNOWN
 
 

@@ -15,9 +15,11 @@ from xdownscale.fields.intervals import (
     interval_coords,
     interval_names,
     stated_statistic,
+    statistic,
 )
 from xdownscale.fields.quantities import QUANTITIES
 from xdownscale.fields.times import Duration
+from xdownscale.fields.units import exact
 from xdownscale.standard import precipitation, values, variables
 from xdownscale.standard.containers import Data, as_dataset, like_input
 from xdownscale.standard.coordinates import standard_coordinates, with_dates
@@ -55,7 +57,8 @@ def standardize(
     accumulation
         What each precipitation value covers: a duration such as ``"1h"``, which ends at the
         stamp (a day or more starts on the stamp's date); ``"next 3h"``, which starts at it;
-        ``"month"``; ``"running"`` for totals since the start; ``"reset 6h"`` for running totals that restart.
+        ``"month"``; ``"running"`` for totals since the start; ``"reset 6h"`` for running totals
+        that restart.
     day_start
         The hour, in UTC, at which daily values begin on their date. -12 is noon the day before.
     init_time
@@ -150,9 +153,8 @@ def standard_values(
                 variable.attrs["units"] = stated[name]
             variable, interval = _standard(name, originals[name], variable, timing, accumulation)
             (coords if key in dataset.coords else converted)[key] = variable
-        elif timing and key in dataset.data_vars:
-            if stated_statistic(variable.attrs) not in (None, "point"):
-                interval = timing.of_state(name, variable.attrs)[1]
+        elif timing and key in dataset.data_vars and statistic(dataset[key]) != "point":
+            interval = timing.of_state(name, variable.attrs)[1]
         if timing and interval is not None:
             axis = dataset.variables[timing.axis]
             start, end = (np.broadcast_to(side, axis.size).reshape(axis.shape) for side in interval)
@@ -225,31 +227,31 @@ def _standard(
     if name == "elevation":  # GRIB pads a series at its ends, and a forecast after its start
         sizes = {dim: size for dim, size in variable.sizes.items() if dim in _MOMENTS}
         variable = variable.isel({dim: size // 2 * (dim == "time") for dim, size in sizes.items()})
-    result = values.rescaled(variable, scale, offset)
-    statistic, interval = quantity.statistic or stated_statistic(attrs) or "point", None
+    result = values.rescaled(variable, 1 if rate else scale, offset)
+    method, interval = quantity.statistic or stated_statistic(attrs) or "point", None
     if name == "tp" and timing:
         window = re.search(r"(?:_(\d+)hr|^tp(06))$", label)
         if window and accumulation is None:
             attrs = {**attrs, "long_name": f"{window[1] or window[2]} h ending at time"}
         result, interval = precipitation.amounts(
-            result, attrs, timing, rate=rate, accumulation=accumulation
+            result, attrs, timing, rate=scale * rate, accumulation=accumulation
         )
     elif rate:
         length = 0 if accumulation is None else precipitation.read_option(accumulation)[1]
         if not length:
             raise unknown_rate()
-        result = result * length
+        result = result * float(exact(scale * length))
     elif timing and name != "elevation":
-        statistic, interval = timing.of_state(name, attrs)
+        method, interval = timing.of_state(name, attrs)
     longest = np.nan if interval is None else np.max(np.subtract(*interval[::-1]), initial=0)
     result = values.checked(label, result, variable, quantity, seconds=longest)
-    if statistic == "point" or name == "elevation":
+    if method == "point" or name == "elevation":
         result.attrs.pop("cell_methods", None)
         # Only a temperature's spacing is ever read as a mean, so only it records being an instant.
         recorded = timing is not None and interval_names(name)[0] in timing.data.coords
         return result, interval if name == "t2m" or recorded else None
-    if stated_statistic(attrs) != statistic:
-        result.attrs["cell_methods"] = f"time: {statistic}"
+    if stated_statistic(attrs) != method:
+        result.attrs["cell_methods"] = f"time: {method}"
     return result, interval
 
 

@@ -116,9 +116,9 @@ class Timing:
         quantity = QUANTITIES.get(name)
         statistic = (quantity and quantity.statistic) or stated_statistic(attrs)
         recorded = self.recorded(name)
-        if times.is_monthly_mean(attrs.get("GRIB_stepType")) and self.axis == "time":
-            if recorded is None and (self.step or DAY) >= DAY:
-                return statistic or "mean", self.months()
+        sparse = self.axis == "time" and (self.step or DAY) >= DAY
+        if recorded is None and sparse and times.is_monthly_mean(attrs.get("GRIB_stepType")):
+            return statistic or "mean", self.months()
         if statistic is None and name == "t2m":
             ours = interval_names(name)[0] in self.data.coords
             statistic = "mean" if not ours and self._holds_means(attrs, recorded) else "point"

@@ -20,7 +20,10 @@ _KEPT = ("grid_mapping", "cell_methods", "comment", "history")
 
 def read_units(name: str, stated: Any, quantity: Quantity) -> tuple[float, float, bool]:
     """The scale and offset to standard units, and whether the result is still per second."""
-    remedy = f"State the right ones, as in units={{{name!r}: {quantity.units!r}}}, to open_dataset or standardize."
+    remedy = (
+        f"Say what it is stored in, as in units={{{name!r}: {quantity.units!r}}}, to open_dataset, "
+        "read_stations or standardize. Tenths are written '0.1 mm' or '0.1 degC'."
+    )
     if not str(stated or "").strip():
         if quantity.name == "elevation":  # elevation rasters have no place for units
             return 1.0, 0.0, False
@@ -56,7 +59,10 @@ def masked(variable: xr.Variable, codes: Any) -> xr.Variable:
 def rescaled(variable: xr.Variable, scale: float, offset: float) -> xr.Variable:
     """``variable * scale + offset`` in floats, with no packing left to apply on saving."""
     data = variable.data.astype(float_type(variable), copy=False)
-    data = data if scale == 1 else data * scale
+    if (parts := float(units.exact(1 / scale))) > 1 and parts.is_integer():
+        data = data / parts  # so that 3 tenths are 0.3, and meet a threshold of 0.3
+    elif scale != 1:
+        data = data * scale
     return xr.Variable(variable.dims, data + offset if offset else data)
 
 

@@ -28,9 +28,7 @@ _CREDIT = (
 )
 
 
-def elevation(
-    region: Any, resolution: float | str = "1 km", *, source: str = BUCKETS
-) -> xr.Dataset:
+def elevation(region: Any, resolution: float | str = "1 km", *, source: str = "aws") -> xr.Dataset:
     """Fetch the mean height of each cell of a regular grid. The sea is at 0 m.
 
     Spacings under 90 m come from the 30 m model (GLO-30) where it is public, and all others from
@@ -43,7 +41,7 @@ def elevation(
     resolution
         The spacing, in degrees or with units, from ``"30 m"`` up.
     source
-        The address or path of the tiles, with ``{metres}`` standing for 30 or 90.
+        ``"aws"``, or the address or path of a copy, with ``{metres}`` standing for 30 or 90.
 
     Raises
     ------
@@ -64,8 +62,9 @@ def elevation(
     if rows * columns > MAX_POINTS:
         raise TooLargeError(
             f"That region at {resolution!r} is {rows:,} x {columns:,} points, or "
-            f"{rows * columns * 4e-9:,.1f} GB; the limit is {MAX_POINTS:,} points. Choose a smaller "
-            f"region, or a spacing {math.ceil(math.sqrt(rows * columns / MAX_POINTS))} times as wide."
+            f"{rows * columns * 4e-9:,.1f} GB; the limit is {MAX_POINTS:,} points. Choose a "
+            "smaller region, or a spacing "
+            f"{math.ceil(math.sqrt(rows * columns / MAX_POINTS))} times as wide."
         )
     if not 0.95 / 3600 <= dy <= 5:
         raise GridError(
@@ -75,7 +74,9 @@ def elevation(
     require("rasterio", "sources")
     y = (box.south + box.north) / 2 + (np.arange(rows + 1) - rows / 2) * dy
     x = (box.west + box.east) / 2 + (np.arange(columns + 1) - columns / 2) * dx
-    tiles = _tiles(source, y, x, (30, 90) if dy < 2.9 / 3600 else (90,))
+    tiles = _tiles(
+        BUCKETS if source == "aws" else source, y, x, (30, 90) if dy < 2.9 / 3600 else (90,)
+    )
     heights = np.zeros((rows, columns), np.float32)
     pool = ThreadPoolExecutor(4)
     try:

@@ -1,4 +1,4 @@
-"""What the sources share: the cache, the wording of failures, and the fields and ground asked for."""
+"""What the sources share: the cache, the wording of failures, and their options."""
 
 import hashlib
 import shutil

@@ -99,8 +99,8 @@ def _hours(steps: int, step: Duration) -> list[int]:
     hours = [times.duration(step) * number / HOUR for number in range(1, steps + 1)] or [0]
     if absent := [hour for hour in hours if hour not in _OFFERED_HOURS]:
         raise IntervalError(
-            f"The open IFS has no step at {absent[0]:g} h. It is 3-hourly up to 144 h, and 6-hourly "
-            "up to 360 h."
+            f"The open IFS has no step at {absent[0]:g} h. It is 3-hourly up to 144 h, and "
+            "6-hourly up to 360 h."
         )
     return list(map(int, hours))
 
@@ -109,7 +109,13 @@ def _client(source: str) -> Any:
     opendata = require("ecmwf.opendata", "sources")
     require("cfgrib", "sources")
     with fetching.asking(_PROVIDER):  # by default the client tries 500 times, two minutes apart
-        client = opendata.Client(source, maximum_retries=3, retry_after=fetching.RETRY_WAIT)
+        client = opendata.Client(
+            source,
+            maximum_retries=3,
+            retry_after=fetching.RETRY_WAIT,
+            source_accept_ranges=True,
+            source_accept_multiple_ranges=False,
+        )
     send = client.session.request
     client.session.request = lambda *a, **options: send(*a, **{**options, "timeout": _TIMEOUT})
     return client

@@ -89,7 +89,8 @@ def era5(
     length, box = times.duration(step), fetching.with_margin(region)
     if length <= 0 or length % HOUR or length >= DAY:
         raise IntervalError(
-            f"step={step!r} is not whole hours under a day. For days, use accumulate('1D') on the result."
+            f"step={step!r} is not whole hours under a day. For days, use accumulate('1D') on "
+            "the result."
         )
     stamps = _stamps(time, length)
     hours = np.unique(stamps[:, None] - np.arange(0, length, HOUR))
@@ -274,8 +275,9 @@ class _Cds(_Store):
             )
         except Exception as error:  # it raises a bare Exception
             raise DownloadError(
-                f"The Climate Data Store needs your key ({error}). Put it in ~/.cdsapirc and accept "
-                "ERA5's licence on the store's site, or use source='arco', which needs no login."
+                f"The Climate Data Store needs your key ({error}). Put it in ~/.cdsapirc and "
+                "accept ERA5's licence on the store's site, or use source='arco', which needs no "
+                "login."
             ) from error
 
     def batches(self, names: Sequence[str], stamps: Seconds) -> list[Seconds]:

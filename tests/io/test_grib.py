@@ -1,0 +1,164 @@
+import numpy as np
+import pytest
+import xarray as xr
+from numpy.testing import assert_allclose
+
+import xdownscale as xd
+from tests.io.writers import HOUR, LON, gfs, message, point
+from xdownscale.errors import GridError, InputError, IntervalError
+
+RAIN, RATE, TEMPERATURE, MAXIMUM, HEIGHT = (1, 8), (1, 7), (0, 0), (0, 4), (3, 5)
+TWO_METRES = {"surface": "heightAboveGround", "level": 2}
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write(*messages, name="data.grib"):
+        (tmp_path / name).write_bytes(b"".join(messages))
+        return tmp_path / name
+
+    return write
+
+
+def plain(path):
+    return xd.standardize(
+        xr.open_dataset(path, engine="cfgrib", indexpath="", decode_timedelta=True)
+    )
+
+
+def buckets(**options):
+    spans = {"0-3": 2, "0-6": 5, "6-9": 1, "6-12": 4}
+    return [gfs(RAIN, mm, step, kind="accum", **options) for step, mm in spans.items()]
+
+
+@pytest.mark.parametrize("read", [xd.open_dataset, plain])
+def test_buckets_become_the_rain_of_each_step(write, read):
+    data = read(write(*buckets()))
+    assert_allclose(point(data.tp), [2, 3, 1, 3])
+    assert_allclose(data.tp_start, -3)
+    assert_allclose(point(xd.accumulate(data, "6h").tp), [5, 4])
+
+
+@pytest.mark.parametrize(("steps", "expected"), [((6, 12, 18), [5, 4, 7]), ((12, 24), [9, 8])])
+def test_gfs_gives_both_buckets_and_a_running_total(write, steps, expected):
+    fallen = {6: 5, 12: 4, 18: 7, 24: 1}
+    files = [
+        write(
+            gfs(RAIN, fallen[end], f"{end - 6}-{end}", kind="accum"),
+            gfs(RAIN, sum(mm for at, mm in fallen.items() if at <= end), f"0-{end}", kind="accum"),
+            name=f"gfs.f{end:03}",
+        )
+        for end in steps
+    ]
+    data = xd.open_dataset(files[::-1])
+    assert_allclose(point(data.tp), expected)
+    assert_allclose(data.tp_start, -steps[0])
+
+
+def test_mean_rates_over_buckets_become_amounts(write):
+    means = {"0-3": 2 / 10800, "0-6": 5 / 21600}
+    path = write(
+        *(gfs(RATE, 1e-2, int(step[2:])) for step in means),
+        *(gfs(RATE, rate, step, kind="avg") for step, rate in means.items()),
+    )
+    assert_allclose(point(xd.open_dataset(path).tp), [2, 3], rtol=1e-5)
+
+
+def test_mixed_levels_members_and_extremes(write, tmp_path):
+    for member in (0, 1, 2):
+        write(
+            gfs(HEIGHT, 300, 0, member=member),
+            *(
+                gfs(TEMPERATURE, 280 + member + step, step, member=member, **TWO_METRES)
+                for step in (0, 3, 6, 9, 12)
+            ),
+            *(gfs(TEMPERATURE, 310, step, member=member) for step in (0, 3)),
+            gfs(TEMPERATURE, 270, 6, member=member, surface="isobaricInhPa", level=850),
+            gfs(HEIGHT, 5500, 6, member=member, surface="isobaricInhPa", level=500),
+            gfs(MAXIMUM, 299, "6-12", kind="max", member=member, **TWO_METRES),
+            *buckets(member=member),
+            name=f"gep{member}.grib2",
+        )
+    data = xd.open_dataset(tmp_path / "gep*")
+    assert data.t2m.dims == ("member", "lead_time", "lat", "lon")
+    assert_allclose(point(data.t2m), 280 + np.add.outer([0, 1, 2], [0, 3, 6, 9, 12]))
+    assert_allclose(point(data.tp)[2], [np.nan, 2, 3, 1, 3])
+    assert_allclose(point(data.z.sel(level=500, lead_time=6 * HOUR)), 5500 * 9.80665, rtol=1e-6)
+    assert_allclose(point(data.t.sel(level=850, lead_time=6 * HOUR)), 270)
+    assert_allclose(point(data.t_surface)[0, 0], 310)
+    assert data.elevation.dims == ("lat", "lon")
+    assert point(data.elevation) == 300
+    last = data.isel(lead_time=-1, member=0)
+    assert (point(last.t2m_max), last.t2m_max_start) == (299, -6)
+    assert last.valid_time == np.datetime64("2023-05-15T12")
+    assert sorted(path.name for path in tmp_path.iterdir()) == [f"gep{m}.grib2" for m in range(3)]
+    data.to_netcdf(tmp_path / "saved.nc")
+    xr.testing.assert_equal(xd.open_dataset(tmp_path / "saved.nc"), data)
+
+
+def reanalysis(origin, runs, steps, metres):
+    marks = {"edition": 1, "setLocalDefinition": 1, "marsClass": origin, "stepType": "accum"}
+    return [
+        message("tp", metres(run, step), date=date, step=f"{step - 1}-{step}", **marks)
+        for run, date in enumerate(runs)
+        for step in steps
+    ]
+
+
+@pytest.mark.parametrize("read", [xd.open_dataset, plain])
+def test_era5s_runs_become_one_series_of_hourly_totals(write, read):
+    rain = np.random.default_rng(0).gamma(1, size=(2, 12))
+    runs = ["2023-05-15T06", "2023-05-15T18"]
+    data = read(write(*reanalysis("ea", runs, range(1, 13), lambda r, s: rain[r, s - 1] / 1000)))
+    assert (data.time == np.datetime64("2023-05-15T07") + np.arange(24) * HOUR).all()
+    assert_allclose(point(data.tp), rain.ravel(), atol=1e-4)
+
+
+@pytest.mark.parametrize("read", [xd.open_dataset, plain])
+def test_era5_land_runs_on_from_midnight_whatever_its_label(write, read):
+    runs = ["2023-05-15", "2023-05-16"]
+    data = read(write(*reanalysis("l5", runs, range(1, 25), lambda r, s: (r + 1) * s / 1000)))
+    assert_allclose(point(data.tp), [1] * 24 + [2] * 24, atol=1e-3)
+
+
+@pytest.mark.parametrize("read", [xd.open_dataset, plain])
+def test_six_hourly_era5_is_never_summed(write, read):
+    data = read(
+        write(*reanalysis("ea", ["2023-05-15T06", "2023-05-15T18"], (6, 12), lambda r, s: s / 6000))
+    )
+    assert_allclose(point(data.tp), [1, 2, 1, 2], atol=1e-4)
+    with pytest.raises(IntervalError):
+        xd.accumulate(data, "1D")
+
+
+def test_several_runs_and_the_ground_beside_the_levels(write):
+    path = write(
+        *(
+            message("2t", 280 + day + step, date=f"2023-05-1{day}", step=step)
+            for day in (5, 6)
+            for step in (6, 12)
+        ),
+        message("z", 9806.65, date="2023-05-15"),
+        message("z", 55000, date="2023-05-15", step=6, typeOfLevel="isobaricInhPa", level=500),
+    )
+    data = xd.open_dataset(path)
+    assert data.valid_time.dims == ("init_time", "lead_time")
+    assert_allclose(point(data.t2m), [[291, 297], [292, 298]])
+    assert_allclose(data.elevation, 1000, rtol=1e-6)
+    assert list(xd.open_dataset(path, variables="t2m")) == ["t2m"]
+
+
+@pytest.mark.parametrize("kept", [2, 20, -1])
+def test_a_cut_off_file_is_refused(write, kept):
+    with pytest.raises(InputError, match="cut off"):
+        xd.open_dataset(write(message("2t", 280), message("2t", 281, step=6)[:kept]))
+
+
+def test_two_values_for_one_time_are_refused(write):
+    with pytest.raises(IntervalError, match="twice"):
+        xd.open_dataset(write(message("2t", 280), message("2t", 281)))
+
+
+def test_fields_on_another_grid_are_never_stacked_by_position(write):
+    with pytest.raises(GridError, match="different grids"):
+        xd.open_dataset(write(message("2t", 280, step=3), message("2t", 281, step=6, lon=LON + 5)))
