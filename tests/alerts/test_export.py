@@ -70,6 +70,13 @@ def test_a_formula_stays_text_in_csv(warnings, tmp_path, name):
     assert (rows[2]["onset"], float(rows[2]["peak"])) == ("2023-05-16T02:00:00+00:00", 120)
 
 
+def test_a_formula_stays_text_when_a_table_is_saved(warnings):
+    table = warning_table(warnings)
+    assert f"'{FORMULA}" in table[table["level"] == "unknown"].to_csv()
+    assert f"'{FORMULA}" in table.set_index(["region", "rule"]).to_csv()
+    assert table["region"].iloc[-1] == FORMULA
+
+
 def test_geojson(warnings, tmp_path):
     text = to_geojson(warnings, tmp_path / "w.geojson").read_text()
     assert "<" not in text

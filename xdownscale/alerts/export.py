@@ -15,6 +15,7 @@ from xdownscale._support import atomic_path, require
 from xdownscale.alerts.rules import LEVELS
 from xdownscale.alerts.table import checked, outlines_of, spells
 from xdownscale.verification.space import Space
+from xdownscale.verification.table import inert
 
 # Any warning comes before unknown, and unknown before none.
 URGENCY = ("none", "unknown", *LEVELS[2:])
@@ -29,15 +30,9 @@ def to_csv(warnings: xr.Dataset, path: str | PathLike[str]) -> Path:
     with atomic_path(path) as scratch, scratch.open("w", encoding="utf-8-sig", newline="") as file:
         # All text is quoted, so a name stays one cell where the separator is a semicolon too.
         writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
-        writer.writerow(map(_cell, rows[0]))
-        writer.writerows(map(_cell, row.values()) for row in rows)
+        writer.writerow(map(inert, rows[0]))
+        writer.writerows([inert(plain(value)) for value in row.values()] for row in rows)
     return Path(path).expanduser()
-
-
-def _cell(value: Any) -> Any:
-    value = plain(value)
-    risky = isinstance(value, str) and (value.lstrip()[:1] in (*"=+-@",) or value[:1] in (*"\t\r",))
-    return f"'{value}" if risky else value
 
 
 def to_geojson(warnings: xr.Dataset, path: str | PathLike[str]) -> Path:

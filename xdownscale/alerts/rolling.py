@@ -64,8 +64,8 @@ def spans_of(variable: xr.DataArray, axis: str) -> Spans:
         first = np.argmax(start[1:] != end[:-1])
         raise IntervalError(
             f"A value of {variable.name!r} covers {(end - start)[first] / HOUR:g} h, but the next "
-            f"starts {np.diff(start)[first] / HOUR:g} h after it. Use data with every step, and "
-            "no overlap."
+            f"starts {np.diff(start)[first] / HOUR:g} h after it. Use data with every step; if "
+            "steps overlap, accumulate them first."
         )
     return start, end
 
@@ -117,10 +117,10 @@ def roll(data: xr.Dataset, axis: str, rule: Rule, day_start: Any) -> Rolled:
         statistic = rule.statistic or _default_statistic(variable, rule)
         if instants and statistic == ("max" if rule.sign > 0 else "min"):
             _require_peaks(int((end - start).max()), rule)
-        total = _statistic(values, axis, first, last, statistic, end - start)
-        # Tenths of a millimetre that add up to a threshold must not fall short of it in binary.
-        rounded = variable.name == "tp" and statistic == "sum"
-        values = (total.round(4) if rounded else total).astype(values.dtype)
+        values = _statistic(values, axis, first, last, statistic, end - start)
+        if variable.name == "tp" and statistic == "sum":
+            values = values.round(4)  # tenths that add up to a threshold must not fall short of it
+        values = values.astype(float_type(variable), copy=False)
         what = f"{statistic_word(statistic)} {what} in {length}"
     else:
         values = values.isel({axis: as_slice(last)})
@@ -191,13 +191,11 @@ def _statistic(
 ) -> xr.Variable:
     if statistic in ("min", "max"):
         return _over_runs(values, axis, first, last, getattr(np, f"{statistic}imum"))
-    weights = xr.Variable(
-        axis, lengths.astype(float) if statistic == "mean" else np.ones(len(lengths))
-    )
-    total = _over_runs(values * weights, axis, first, last, np.add)
     if statistic == "mean":
-        total = total / _over_runs(weights, axis, first, last, np.add)
-    return total
+        weights = xr.Variable(axis, lengths.astype(float))
+        totals = (_over_runs(one, axis, first, last, np.add) for one in (values * weights, weights))
+        return next(totals) / next(totals)
+    return _over_runs(values, axis, first, last, np.add)
 
 
 def _over_runs(
@@ -205,6 +203,8 @@ def _over_runs(
 ) -> xr.Variable:
     """Combine the values from each ``first`` to each ``last``; lazily if they are dask's."""
     result = variable.isel({dim: as_slice(first)})
+    if combine is np.add:
+        result = result.astype(np.float64)
     for offset in range(1, int((last - first).max()) + 1):
         part = variable.isel({dim: as_slice(np.minimum(first + offset, last))})
         inside = first + offset <= last

@@ -68,8 +68,7 @@ def warning_table(warnings: xr.Dataset) -> pd.DataFrame:
 
     The columns are the place, ``rule``, ``hazard``, ``level``, ``onset`` and ``end`` (UTC),
     ``peak`` with its ``units``, ``probability``, and for regions ``area`` and ``coverage``.
-    Spells of ``"none"`` and ``"unknown"`` are listed too. To open the table in a spreadsheet,
-    write it with `to_csv`, which keeps names from being read as formulas.
+    Spells of ``"none"`` and ``"unknown"`` are listed too.
 
     Examples
     --------

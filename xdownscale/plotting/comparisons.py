@@ -47,7 +47,7 @@ def compare(
     reference = selecting.select(fields.pop(label), selection)
     panels = [("truth", match_times(observed, reference)), (label, reference)]
     for name, field in fields.items():
-        own = {key: value for key, value in selection.items() if key == "member" in field.dims}
+        own = {key: selection[key] for key in {"member"} & set(selection) & set(field.dims)}
         panels.append((name, match_times(selecting.select(field, own), reference)))
     maps = [shown(selecting.snapshot(field)[0].compute()) for _, field in panels]
     everything = np.concatenate([values.values.ravel() for values, _ in maps])

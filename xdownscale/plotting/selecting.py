@@ -50,10 +50,12 @@ def one_score(
 
 def select(data: Data, selection: Mapping[str, Any]) -> Data:
     """Select by label; ``time`` also means valid time, and ``threshold`` the variable's own."""
-    for key, wanted in selection.items():
+    for key, wanted in sorted(selection.items(), key=lambda item: item[0] == "time"):
         dim = next((str(d) for d in data.dims if str(d).endswith(f"_{key}")), key)
         dim = key if key == "time" or key in data.dims else dim
         if key == "time" and "time" not in data.dims and "valid_time" in data.coords:
+            if data["valid_time"].ndim > 1:
+                raise InputError("A valid time falls in several runs. Choose one with init_time=.")
             dim = "lead_time"
             labels = data.swap_dims(lead_time="valid_time") if dim in data.dims else data
             data = _pick(labels, "valid_time", wanted)

@@ -1,6 +1,7 @@
 """Scores as a table for people to read."""
 
 import math
+import re
 from collections.abc import Hashable, Iterator
 from typing import Any
 
@@ -14,8 +15,30 @@ MAX_CELLS = 100_000
 _CURVES = {"rank", "probability", "wavelength"}
 
 
+def inert(value: Any) -> Any:
+    """A value that a spreadsheet will not run as a formula."""
+    risky = isinstance(value, str) and re.match(r"[\t\r]|\s*[=+\-@]", value)
+    return f"'{value}" if risky else value
+
+
 class Table(pd.DataFrame):
-    """A DataFrame that prints every column, however narrow the terminal."""
+    """A DataFrame that prints every column, and whose text stays text in a spreadsheet."""
+
+    @property
+    def _constructor(self) -> type["Table"]:
+        return Table
+
+    def _inert(self) -> pd.DataFrame:
+        table = pd.DataFrame(self).apply(lambda x: x.map(inert) if x.dtype.kind == "O" else x)
+        return table.rename(index=inert, columns=inert)
+
+    def to_csv(self, *args: Any, **options: Any) -> Any:
+        """As pandas writes it, but with an apostrophe before text that looks like a formula."""
+        return self._inert().to_csv(*args, **options)
+
+    def to_excel(self, *args: Any, **options: Any) -> None:
+        """As pandas writes it, but with an apostrophe before text that looks like a formula."""
+        self._inert().to_excel(*args, **options)
 
     def __repr__(self) -> str:
         return self.to_string(max_rows=200)
