@@ -76,6 +76,7 @@ def contenders(peers):
         "raw": lambda observed, past, future: future.values,
         "xdownscale QDM": ours(),
         "xdownscale QDM 31D": ours(group="31D"),
+        "xdownscale QDM, years=None": ours(years=None),
         "xdownscale EQM": ours(method="eqm"),
     }
     if peers and importlib.util.find_spec("xsdba"):

@@ -226,8 +226,8 @@ def test_a_saved_model_gives_identical_output(grids, tmp_path):
 def test_missing_stays_missing_and_a_short_cell_has_a_reason(grids):
     simulated, observed = (side.copy(deep=True) for side in grids[:2])
     observed[:, 0, 0] = observed[5:, 0, 1] = simulated[7, 1, 1] = np.nan
+    observed[:31, 0, 1] = 280.0
     with pytest.warns(UserWarning, match="under 10 values"):
-        observed[:31, 0, 1] = 280.0
         model = xd.QuantileMapping().fit(simulated, observed)
     missing = xd.correct(simulated, model).isnull().sum("time").values
     assert missing[0, 0] == 1500

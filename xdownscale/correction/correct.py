@@ -7,8 +7,9 @@ import numpy as np
 import xarray as xr
 
 from xdownscale.correction import records
-from xdownscale.correction.mapping import SAMPLE, TABLE
-from xdownscale.correction.quantile_mapping import QuantileMapping, samples, select_levels, timed
+from xdownscale.correction.mapping import TABLE
+from xdownscale.correction.quantile_mapping import QuantileMapping
+from xdownscale.correction.samples import SAMPLE, samples, select_levels, timed, unsampled
 from xdownscale.correction.seasons import Dates
 from xdownscale.errors import GridError, IntervalError, MissingVariableError
 from xdownscale.fields.history import with_history
@@ -19,7 +20,6 @@ from xdownscale.standard.containers import Data, like_input
 from xdownscale.standard.standardize import standard_dataset
 
 _NEVER_NEGATIVE = ("tp", "q", "r", "tcwv")
-_TIME = ("init_time", "time", "lead_time")
 
 
 def correct(data: Data, model: QuantileMapping | str | PathLike[str]) -> Data:
@@ -70,12 +70,8 @@ def correct(data: Data, model: QuantileMapping | str | PathLike[str]) -> Data:
         result["t2m_min"] = low.copy(data=low.where(~crossed, high).data)
         result["t2m_max"] = high.copy(data=high.where(~crossed, low).data)
     step = f"correct, {mapping.method} by {mapping.group}, {mapping.describe()}"
-    result.attrs = with_history({**dataset.attrs, **_history(data)}, step)
+    result.attrs = with_history(records.global_attrs(data), step)
     return like_input(result, data)
-
-
-def _history(data: xr.Dataset | xr.DataArray) -> dict[str, str]:
-    return {"history": data.attrs["history"]} if "history" in data.attrs else {}
 
 
 def _tables_for(variable: xr.DataArray, tables: xr.Dataset) -> xr.Dataset:
@@ -94,7 +90,7 @@ def _tables_for(variable: xr.DataArray, tables: xr.Dataset) -> xr.Dataset:
 
 
 def _corrected(variable: xr.DataArray, tables: xr.Dataset, model: QuantileMapping) -> xr.Variable:
-    name, flat = str(variable.name), samples(variable, _TIME)
+    name, flat = str(variable.name), samples(variable)
     dates, mapper = Dates.of(flat[SAMPLE]), model.mapper(name)
     fitted = model.tables[name]
     both = (fitted["simulated"].isel(node=0) + fitted["observed"].isel(node=0)).notnull()
@@ -106,13 +102,10 @@ def _corrected(variable: xr.DataArray, tables: xr.Dataset, model: QuantileMappin
         )
     if mapper.keeps_change and dates.year.min() > fitted.attrs["period"][1] + 20:
         _warn_if_short(name, mapper.steps(dates, tables))
-    mapped = mapper.apply(flat.variable, dates, tables).transpose(SAMPLE, ...)
+    mapped = mapper.apply(flat.variable, dates, tables)
     if name in _NEVER_NEGATIVE and mapper.wet is None:
         mapped = mapped.clip(0, None)
-    dims = [dim for dim in variable.dims if dim in _TIME]
-    values = mapped.data.reshape(*(variable.sizes[dim] for dim in dims), *mapped.shape[1:])
-    result = xr.Variable((*dims, *mapped.dims[1:]), values, variable.attrs)
-    return result.transpose(*variable.dims)
+    return variable.variable.copy(data=unsampled(mapped, variable).transpose(*variable.dims).data)
 
 
 def _warn_if_short(name: str, steps: list[tuple[int, np.ndarray, np.ndarray | None]]) -> None:

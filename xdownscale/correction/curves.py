@@ -19,7 +19,7 @@ def levels(count: int) -> Array:
 
 
 def untied(values: Array, noise: Array) -> Array:
-    """Values moved by under a millionth, by ``noise`` along the rows, so that ties have an order."""
+    """Values moved by under a millionth, by ``noise`` along the rows, to order their ties."""
     moved = np.abs(values)
     moved += 1e-14
     moved *= (noise * 1e-6).astype(values.dtype)

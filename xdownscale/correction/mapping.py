@@ -7,12 +7,12 @@ import numpy as np
 import xarray as xr
 
 from xdownscale.correction import curves
+from xdownscale.correction.samples import SAMPLE
 from xdownscale.correction.seasons import Dates, Seasons, periods
 from xdownscale.grids.axis import Array
 from xdownscale.standard.containers import float_type, is_lazy
 
 WET = 0.1  # mm
-SAMPLE = "time"
 TABLE = ("group", "node")
 _BLOCK = 1 << 17  # values handled at a time, so that temporaries stay in cache
 _MIN_YEARS = 5  # that a slice needs in order to be ranked within itself
@@ -82,13 +82,14 @@ class Mapper:
 
         The latter are None where the fitted simulation gives the ranks.
         """
-        owner, steps = self.seasons.owner[dates.day], []
+        owner = self.seasons.owner[dates.day]
+        steps: list[tuple[int, Array, Array | None]] = []
         enough = tables["count"].values * min(0.5, 0.95 * _MIN_YEARS / tables["years"].item())
         for corrected, period in periods(dates.year, self.years if self.keeps_change else None):
             for group in np.unique(owner[corrected]):
-                among = np.flatnonzero(period & self.seasons.reach[group, dates.day])
+                among: Array = np.flatnonzero(period & self.seasons.reach[group, dates.day])
                 own = self.keeps_change and among.size >= max(enough[group], curves.MIN_VALUES)
-                index = np.flatnonzero(corrected & (owner == group))
+                index: Array = np.flatnonzero(corrected & (owner == group))
                 steps.append((group, index, among if own else None))
         return steps
 

@@ -1,24 +1,24 @@
 """The bias correction model."""
 
 import warnings
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
 import xarray as xr
 
 from xdownscale.correction import curves, records
-from xdownscale.correction.mapping import SAMPLE, WET, Mapper
+from xdownscale.correction.mapping import WET, Mapper
+from xdownscale.correction.samples import SAMPLE, TIME_DIMS, samples, select_levels, timed
 from xdownscale.correction.seasons import Dates, Seasons
 from xdownscale.errors import InputError, IntervalError, MissingVariableError, ModelError, choices
-from xdownscale.fields import times
 from xdownscale.models import Model
 from xdownscale.standard.align import match_points
 from xdownscale.standard.standardize import standard_dataset
 
 METHODS, KINDS = ("qdm", "eqm"), ("additive", "multiplicative")
 STATUS = ("fitted", "no_data", "too_short", "simulation_dry")
-_SAMPLED = ("init_time", "member", "time", "lead_time")
+_SAMPLED = ("member", *TIME_DIMS)
 _COMMON_YEARS = 10
 
 
@@ -197,46 +197,9 @@ class QuantileMapping(Model):
             raise ModelError(f"The stored tables are not those of group={self.group!r}. Fit anew.")
 
 
-def timed(data: xr.Dataset) -> list[str]:
-    """The numeric variables that have dates."""
-    if times.valid_times(data) is None:
-        return []
-    static = {"time", "lead_time", "init_time"} & set(data.dims)
-    return [
-        str(name)
-        for name, variable in data.items()
-        if variable.dtype.kind in "iuf" and name != "elevation" and static <= set(variable.dims)
-    ]
-
-
-def select_levels(data: xr.DataArray, wanted: Any, label: str) -> xr.DataArray:
-    """``data`` on the ``wanted`` levels, all of which it must have."""
-    held = data["level"].values
-    if not np.isin(wanted, held).all():
-        raise MissingVariableError(
-            f"The levels {np.asarray(wanted).tolist()} are needed, but the {label} have "
-            f"{held.tolist()}. Select the levels that both have."
-        )
-    return data.sel(level=wanted)
-
-
-def samples(data: xr.DataArray, pooled: tuple[Hashable, ...]) -> xr.DataArray:
-    """``data`` with the ``pooled`` dimensions as one, ``time``, that holds the valid times."""
-    stamps = times.valid_times(data)
-    assert stamps is not None
-    dims = [dim for dim in data.dims if dim in pooled]
-    if dims == [SAMPLE]:
-        return xr.DataArray(data.variable, {SAMPLE: stamps.variable})
-    dates = stamps.variable.set_dims({dim: data.sizes[dim] for dim in dims}).values.ravel()
-    values = data.variable.transpose(*dims, ...)
-    rest = values.dims[len(dims) :]
-    flat = values.data.reshape(dates.size, *values.shape[len(dims) :])
-    return xr.DataArray(flat, {SAMPLE: dates}, (SAMPLE, *rest))
-
-
 def _common_years(*pair: xr.DataArray) -> list[xr.DataArray]:
     years = [Dates.of(side[SAMPLE]).year for side in pair]
-    common = np.intersect1d(*years)
+    common = np.intersect1d(years[0], years[1])
     shortest = min(np.unique(year).size for year in years)
     if common.size < min(_COMMON_YEARS, shortest):
         return list(pair)

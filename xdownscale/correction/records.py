@@ -53,6 +53,12 @@ def unpack(state: Mapping[str, np.ndarray]) -> dict[str, xr.Dataset]:
     return {title: xr.Dataset.from_dict(described) for title, described in layout.items()}
 
 
+def global_attrs(data: xr.DataArray | xr.Dataset) -> dict[Any, Any]:
+    """A Dataset's attributes, or the history of a DataArray."""
+    whole = isinstance(data, xr.Dataset)
+    return {key: value for key, value in data.attrs.items() if whole or key == "history"}
+
+
 def timeless(data: xr.DataArray | xr.Dataset, dims: Any) -> dict[Any, xr.Variable]:
     """The coordinates that say where the points along ``dims`` are, and nothing about time."""
     return {

@@ -6,7 +6,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import xarray as xr
 
-from xdownscale.plotting import comparisons, diagrams, maps, series
+from xdownscale.plotting import climate, comparisons, diagrams, maps, series
 
 _Options = ParamSpec("_Options")
 _Drawn = TypeVar("_Drawn")
@@ -48,3 +48,5 @@ class Plots:
     taylor = _method(diagrams.taylor)
     # Of warnings
     warnings = _method(maps.warning_map)
+    # Of projections and extremes
+    changes = _method(climate.changes)

@@ -1,0 +1,1 @@
+"""Return levels and periods, from peaks over a threshold."""

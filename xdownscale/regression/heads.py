@@ -1,0 +1,112 @@
+"""Heads: what a network's outputs mean, and the loss that trains them."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from xdownscale.errors import InputError, choices
+from xdownscale.grids.axis import Array
+from xdownscale.regression.base import Output
+from xdownscale.training.likelihoods import deviance
+from xdownscale.training.losses import LOSSES, masked_mean
+
+Climate = Mapping[str, Tensor]  # statistics of the training period, one value for each site
+_NAMES = ("mean", "mse", "mae")
+_SHARPNESS = 4.0  # of the bend that keeps rain above zero
+
+
+@dataclass(frozen=True)
+class Head:
+    """Base of the heads. Raw outputs are shaped (sample, output, site), and truth (sample, site).
+
+    A head with several stages has one network for each, trained in turn; ``raw`` then holds the
+    outputs of all the stages so far.
+    """
+
+    kinds: ClassVar[dict[str, type["Head"]]] = {}
+
+    def __init_subclass__(cls) -> None:
+        Head.kinds[cls.__name__] = cls
+
+    def stages(self) -> list[list[float]]:
+        """For each stage and output, how closely it starts by following a first guess."""
+        return [[1.0]]
+
+    def climate(self, values: Array, attrs: Mapping[str, Any]) -> dict[str, Array]:
+        """What the head keeps of the training ``values``, which have the target's ``attrs``."""
+        return {
+            "centre": np.nanmean(values, axis=0, dtype=np.float64),
+            "spread": np.nanstd(values, axis=0, dtype=np.float64),
+            "rain": np.full(values.shape[1], attrs["name"] == "tp"),
+        }
+
+    def loss(self, raw: Tensor, truth: Tensor, climate: Climate) -> Tensor:
+        """The mean loss of the last stage in ``raw``, over the truth that is not missing."""
+        raise NotImplementedError(f"{type(self).__name__} must define loss.")
+
+    def decode(self, raw: Tensor, climate: Climate) -> Tensor:
+        """The results in their own units, shaped (sample, output, site)."""
+        raise NotImplementedError(f"{type(self).__name__} must define decode.")
+
+    def outputs(self, name: str, attrs: Mapping[str, Any]) -> list[Output]:
+        """The variables that :meth:`decode` gives, for a target with this name."""
+        return [Output(name, attrs)]
+
+    def settings(self) -> dict[str, Any]:
+        """The head in values that JSON can hold."""
+        return {"kind": type(self).__name__, **asdict(self)}
+
+
+@dataclass(frozen=True)
+class Value(Head):
+    """One best guess, by the loss that ``error`` names.
+
+    ``"mse"`` gives the mean and ``"mae"`` the median. ``"mean"`` is ``"mse"``, but for
+    precipitation the Poisson deviance, which also gives the mean and is led less by a few storms.
+    """
+
+    error: str = "mean"
+
+    def loss(self, raw: Tensor, truth: Tensor, climate: Climate) -> Tensor:
+        if self.error == "mean" and climate["rain"][0]:
+            pair = (self.decode(raw, climate)[:, 0], truth)
+            return masked_mean(deviance, *(side / climate["spread"] + 0.1 for side in pair))
+        loss = LOSSES["mse" if self.error == "mean" else self.error]
+        return masked_mean(loss, self.scores(raw, climate)[:, 0], standard(truth, climate))
+
+    def scores(self, raw: Tensor, climate: Climate) -> Tensor:
+        """The guess as a standard score. The mean of rain is above zero; its median may be zero."""
+        if not climate["rain"][0] or self.error == "mae":
+            return raw
+        zero = standard(torch.zeros(()), climate)
+        return zero + F.softplus(raw - zero, _SHARPNESS)
+
+    def decode(self, raw: Tensor, climate: Climate) -> Tensor:
+        return physical(self.scores(raw, climate), climate)
+
+
+def standard(values: Tensor, climate: Climate) -> Tensor:
+    """Values as standard scores."""
+    return (values - climate["centre"]) / climate["spread"]
+
+
+def physical(scores: Tensor, climate: Climate) -> Tensor:
+    """Standard scores as values; rain stops at zero."""
+    values = scores * climate["spread"] + climate["centre"]
+    return values.clamp(min=0) if climate["rain"][0] else values
+
+
+def find_head(head: str | Head | Mapping[str, Any]) -> Head:
+    """A head from its name, from its stored settings, or as it is."""
+    if isinstance(head, Head):
+        return head
+    if isinstance(head, Mapping) and head.get("kind") in Head.kinds:
+        return Head.kinds[head["kind"]](**{k: v for k, v in head.items() if k != "kind"})
+    if not isinstance(head, str) or head not in _NAMES:
+        raise InputError(f"Unknown head {head!r}. {choices(head, _NAMES)}")
+    return Value(head)

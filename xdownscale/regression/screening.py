@@ -1,0 +1,148 @@
+"""Which predictors matter at each station, judged on the training period only."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from xdownscale._support import require
+from xdownscale.errors import InputError, choices
+from xdownscale.grids.axis import Array
+from xdownscale.grids.grid import Grid
+from xdownscale.regression.predictors import LAGS, Predictors, checked_lags
+from xdownscale.regression.record import Record
+from xdownscale.training.split import Validation
+
+METHODS = ("correlation", "mutual_information", "random_forest")
+_MOST_SAMPLES = 4000  # that the two slow methods look at
+
+
+@dataclass(frozen=True)
+class Table:
+    """The predictors of stations, whose flat features run over lag, channel, row and column."""
+
+    values: Array
+    lagged: Array
+    record: Record
+
+    def features(self, site: int, rows: Array) -> Array:
+        """One station's features at some times."""
+        return self.values[:, site][self.lagged[rows]].reshape(rows.size, -1)
+
+    def complete(
+        self, site: int, period: str, used: Array | None = None
+    ) -> tuple[Array, Array, Array]:
+        """The features, target and times of one station where none of them is missing."""
+        rows = self.record.periods[period]
+        x, y = self.features(site, rows), self.record.values[rows, site]
+        x = x if used is None or used.all() else x[:, used]
+        known = np.isfinite(y) & np.isfinite(x).all(axis=1)
+        return x[known], y[known], rows[known]
+
+    def scores(self, method: str, seed: int) -> Array:
+        """The worth of each feature, shaped (site, feature)."""
+        sites = range(self.values.shape[1])
+        return np.array([_score(method, *self.complete(s, "train")[:2], seed) for s in sites])
+
+
+def check_method(method: str) -> None:
+    """Refuse an unknown way of screening."""
+    if method not in METHODS:
+        raise InputError(f"Unknown screening {method!r}. {choices(method, METHODS)}")
+
+
+def _score(method: str, x: Array, y: Array, seed: int) -> Array:
+    if len(y) < 5:
+        return np.zeros(x.shape[1])
+    if method == "correlation":
+        x, y = x - x.mean(axis=0), y - y.mean()
+        return np.abs(y @ x) / np.maximum(np.linalg.norm(x, axis=0) * np.linalg.norm(y), 1e-30)
+    rows = np.random.default_rng(seed).permutation(len(y))[:_MOST_SAMPLES]
+    if method == "mutual_information":
+        selection = require("sklearn.feature_selection", "screening")
+        return selection.mutual_info_regression(x[rows], y[rows], random_state=seed)
+    forest = require("sklearn.ensemble", "screening").RandomForestRegressor(
+        50, max_features=0.2, min_samples_leaf=10, max_samples=0.5, random_state=seed
+    )
+    return forest.fit(x[rows], y[rows]).feature_importances_
+
+
+def screen_predictors(
+    inputs: xr.Dataset | xr.DataArray,
+    target: xr.Dataset | xr.DataArray,
+    *,
+    methods: str | Sequence[str] = METHODS,
+    points: int = 4,
+    lags: Sequence[int] = LAGS,
+    mapped: bool = False,
+    validation: Validation | None = None,
+    seed: int = 0,
+) -> pd.DataFrame:
+    """Rank the predictors of each station, on the training period only.
+
+    Parameters
+    ----------
+    inputs, target, validation
+        As for a station model's ``fit``.
+    methods
+        ``"correlation"`` (absolute, Pearson's), ``"mutual_information"`` (nats) and
+        ``"random_forest"`` (share of the fall in variance). The last two need scikit-learn.
+    points, lags, mapped
+        As for `SDSM`.
+    seed
+        Makes the last two methods repeatable.
+
+    Returns
+    -------
+    pandas.DataFrame
+        On ``method``, ``station`` and ``rank`` (1 is best): the ``predictor``, its ``lag``, the
+        ``lat`` and ``lon`` of its grid point, and its ``score``.
+
+    Examples
+    --------
+    >>> import numpy as np, xarray as xr
+    >>> from xdownscale.regression import screen_predictors
+    >>> coords = {"time": xr.date_range("2001", periods=99), "lat": [40, 42], "lon": [0, 2]}
+    >>> weather = np.random.default_rng(0).normal(283, 4, (99, 2, 2))
+    >>> coarse = xr.DataArray(weather, coords, name="t2m", attrs={"units": "K"})
+    >>> table = screen_predictors(coarse, coarse.sel(lat=42, lon=0), methods="correlation")
+    >>> table.iloc[0][["predictor", "lag", "lat", "lon"]].tolist()
+    ['t2m', np.int64(0), np.float64(42.0), np.float64(0.0)]
+    """
+    methods, lags = [methods] if isinstance(methods, str) else methods, checked_lags(lags)
+    for method in methods:
+        check_method(method)
+    record = Record.of(inputs, target, validation)
+    predictors, values = Predictors.learn(record, points=points, mapped=mapped)
+    table = Table(values, record.clock.lagged(record.inputs["time"].values, lags), record)
+    frames = [
+        frame.assign(method=method)
+        for method in methods
+        for frame in _ranked(table.scores(method, seed), predictors, lags, record)
+    ]
+    return pd.concat(frames).set_index(["method", "station", "rank"]).sort_index()
+
+
+def _ranked(
+    scores: Array, predictors: Predictors, lags: Sequence[int], record: Record
+) -> Iterator[pd.DataFrame]:
+    grid, cells = Grid.of(predictors.layout), predictors.layout["cells"].values
+    lat, lon = (np.broadcast_to(c, grid.shape).ravel() for c in (grid.lat, grid.lon))
+    named = "station" in record.target.indexes
+    stations = record.target["station"].values[record.sites] if named else record.sites
+    for station, score, own in zip(stations, scores, cells, strict=True):
+        order = np.argsort(-score, kind="stable")
+        lag, channel, point = np.unravel_index(order, (len(lags), len(predictors.labels), own.size))
+        yield pd.DataFrame(
+            {
+                "station": station,
+                "rank": np.arange(order.size) + 1,
+                "predictor": np.array(predictors.labels)[channel],
+                "lag": np.array(lags)[lag],
+                "lat": lat[own.ravel()[point]],
+                "lon": lon[own.ravel()[point]],
+                "score": score[order],
+            }
+        )

@@ -1,0 +1,184 @@
+"""The station networks."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+import xarray as xr
+from torch import Tensor, nn
+
+from xdownscale.errors import InputError, choices
+from xdownscale.grids.axis import Array
+from xdownscale.networks.stations import Convolutional, FeedForward, StationNetwork
+from xdownscale.regression import linear
+from xdownscale.regression.heads import Climate, Head, Value, find_head, standard
+from xdownscale.regression.learned import Examples, Learned
+from xdownscale.regression.local import StationModel, require_counts
+from xdownscale.regression.predictors import LAGS
+from xdownscale.regression.record import Record
+from xdownscale.training.levenberg import LevenbergMarquardt
+from xdownscale.training.objectives import Objective
+
+OPTIMIZERS = ("adam", "lm")
+
+
+class _StationNetworks(StationModel, Learned):
+    """A ridge regression for each station, and a network that learns what it leaves."""
+
+    steps, batch_size, learning_rate, weight_decay = 3000, 128, 2e-3, 0.5
+    hidden: int
+
+    def configure(self, hidden: int, head: str | Head | Mapping[str, Any]) -> None:
+        require_counts(hidden=hidden)
+        self.hidden, self.head = hidden, find_head(head)
+
+    def settings(self) -> dict[str, Any]:
+        return {**super().settings(), "hidden": self.hidden, "head": self.head.settings()}
+
+    def prepare(self, record: Record, seed: int) -> tuple[Array, Array]:
+        table, climate = self.table(record, seed), self.parts["climate"]
+        guess = np.zeros((len(self.used), self.used.shape[1] + 1), np.float32)
+        for site, used in enumerate(self.used):
+            (x, y, _), (held, truth, _) = (
+                table.complete(site, period, used) for period in ("train", "validation")
+            )
+            if not y.size:
+                raise InputError(
+                    f"Point {record.sites[site]} of the target has no training time with all its "
+                    "predictors. Drop the predictors that have gaps, or the point."
+                )
+            centre, spread = (climate[name].values[site] for name in ("centre", "spread"))
+            path = linear.ridge(x, (y - centre) / spread)
+            errors = (linear.fitted(held, path) - (truth[:, None] - centre) / spread) ** 2
+            best = errors.sum(axis=0).argmin() if truth.size else len(path) // 2
+            guess[site, np.append(used, True)] = path[best]
+        self.parts["guess"] = xr.Dataset({"coefficients": (("site", "term"), guess)})
+        return table.values, table.lagged
+
+    def body(self) -> nn.Module:
+        """The hidden layers."""
+        raise NotImplementedError(f"{type(self).__name__} must define body().")
+
+    def build(self, follows: Sequence[float]) -> nn.Module:
+        guess = torch.tensor(self.parts["guess"]["coefficients"].values)
+        points = self.parts["layout"]["cells"][0].size
+        return StationNetwork(self.body(), self.hidden, guess, points, follows)
+
+
+class StationMLP(_StationNetworks):
+    """A feed-forward network with one hidden layer for each station.
+
+    It adds to a ridge regression on the same predictors, so it does not level off beyond the
+    climate that it was trained on.
+
+    Parameters
+    ----------
+    points, lags, mapped, screening, keep
+        The predictors, as for `SDSM`.
+    hidden
+        The number of hidden neurons.
+    head
+        What is predicted: the mean (``"mean"`` or ``"mse"``), the median (``"mae"``), or a `Head`.
+    optimizer
+        ``"adam"``, or ``"lm"`` for Levenberg-Marquardt, which suits few predictors and always
+        minimises the squared error.
+
+    Examples
+    --------
+    >>> import numpy as np, xarray as xr, xdownscale as xd
+    >>> coords = {"time": xr.date_range("2001", periods=999), "lat": [40, 42], "lon": [0, 2]}
+    >>> weather = np.random.default_rng(0).normal(283, 4, (999, 2, 2))
+    >>> coarse = xr.DataArray(weather, coords, name="t2m", attrs={"units": "K"})
+    >>> model = xd.StationMLP(optimizer="lm").fit(coarse, coarse.sel(lat=42, lon=0), max_steps=5)
+    >>> model.periods["test"].start
+    '2003-06-19T00:00:00'
+    """
+
+    def __init__(
+        self,
+        *,
+        points: int = 16,
+        lags: Sequence[int] = LAGS,
+        mapped: bool = False,
+        screening: str | None = None,
+        keep: int = 16,
+        hidden: int = 64,
+        head: str | Head | Mapping[str, Any] = "mean",
+        optimizer: str = "adam",
+    ) -> None:
+        super().__init__(points=points, lags=lags, mapped=mapped, screening=screening, keep=keep)
+        self.configure(hidden, head)
+        if optimizer not in OPTIMIZERS:
+            raise InputError(f"Unknown optimizer {optimizer!r}. {choices(optimizer, OPTIMIZERS)}")
+        if optimizer == "lm":
+            if self.head not in (Value("mean"), Value("mse")):
+                raise InputError("Levenberg-Marquardt minimises squares. Use 'adam' for this head.")
+            self.head = Value("mse")
+        self.optimizer = optimizer
+
+    def settings(self) -> dict[str, Any]:
+        return {**super().settings(), "optimizer": self.optimizer}
+
+    def body(self) -> nn.Module:
+        dropout = 0.0 if self.optimizer == "lm" else 0.2
+        return FeedForward(torch.tensor(self.used), self.hidden, dropout)
+
+    def schedule(self) -> tuple[int, int]:
+        return (4096, 40) if self.optimizer == "lm" else super().schedule()
+
+    def objectives(self, network: nn.Module, climate: Climate) -> tuple[nn.Module, list[Objective]]:
+        if self.optimizer != "lm":
+            return super().objectives(network, climate)
+
+        def unpack(batch: Examples) -> tuple[tuple[Tensor, ...], Tensor]:
+            return (batch.x, batch.season), standard(batch.truth, climate)
+
+        def link(raw: Tensor) -> Tensor:
+            return Value().scores(raw, climate)[:, 0]
+
+        return network, [LevenbergMarquardt("loss", network, unpack, link)]
+
+
+class StationCNN(_StationNetworks):
+    """A convolutional network over the grid points round each station.
+
+    Like `StationMLP`, it adds to a ridge regression.
+
+    Parameters
+    ----------
+    points, lags, mapped, screening, keep
+        The predictors, as for `SDSM`. Those that screening drops are set to their mean.
+    hidden
+        The number of filters in each of two layers, and of neurons in the dense layer.
+    head
+        What is predicted: the mean (``"mean"`` or ``"mse"``), the median (``"mae"``), or a `Head`.
+
+    Examples
+    --------
+    >>> import numpy as np, xarray as xr, xdownscale as xd
+    >>> coords = {"time": xr.date_range("2001", periods=999), "lat": [40, 42], "lon": [0, 2]}
+    >>> weather = np.random.default_rng(0).normal(283, 4, (999, 2, 2))
+    >>> coarse = xr.DataArray(weather, coords, name="t2m", attrs={"units": "K"})
+    >>> model = xd.StationCNN().fit(coarse, coarse.sel(lat=42, lon=0), max_steps=20)
+    >>> model.history["step"].values
+    array([ 0, 10, 20])
+    """
+
+    def __init__(
+        self,
+        *,
+        points: int = 16,
+        lags: Sequence[int] = LAGS,
+        mapped: bool = False,
+        screening: str | None = None,
+        keep: int = 16,
+        hidden: int = 32,
+        head: str | Head | Mapping[str, Any] = "mean",
+    ) -> None:
+        super().__init__(points=points, lags=lags, mapped=mapped, screening=screening, keep=keep)
+        self.configure(hidden, head)
+
+    def body(self) -> nn.Module:
+        sites, channels, rows, columns = self.parts["layout"]["centre"].shape
+        return Convolutional(sites, (len(self.lags) * channels, rows, columns), self.hidden, 0.2)
