@@ -162,3 +162,12 @@ def test_two_values_for_one_time_are_refused(write):
 def test_fields_on_another_grid_are_never_stacked_by_position(write):
     with pytest.raises(GridError, match="different grids"):
         xd.open_dataset(write(message("2t", 280, step=3), message("2t", 281, step=6, lon=LON + 5)))
+
+
+def test_the_ifss_extremes_skip_step_0_and_lengthen(write):
+    marks = {"productDefinitionTemplateNumber": 8, "typeOfLevel": "heightAboveGround", "level": 2}
+    steps = [("mx2t3", 0, "0-3"), ("mx2t3", 290, "0-3"), ("mx2t6", 295, "144-150")]
+    data = xd.open_dataset(
+        write(*(message(name, kelvin, step=step, **marks) for name, kelvin, step in steps))
+    )
+    assert_allclose([point(data.t2m_max), data.t2m_max_start], [[290, 295], [-3, -6]])

@@ -3,8 +3,11 @@
 import datetime
 import json
 import os
+import re
 from pathlib import Path
 
+import ecmwf.opendata.urls
+import matplotlib
 import numpy as np
 import pytest
 import xarray as xr
@@ -219,7 +222,7 @@ def publish_run(server, run, hours, ground=True):
     for hour in hours:
         options = {"date": run, "lat": LAT, "lon": LON}
         fields = [
-            ({"param": "2t"}, message("2t", 280 + hour, step=hour, **options)),
+            ({"param": "2t"}, message("2t", 280 + hour % 24, step=hour, **options)),
             ({"param": "msl"}, message("msl", 1e5, step=hour, **options)),
             (
                 {"param": "tp"},
@@ -352,9 +355,49 @@ def test_a_30_m_dem_of_europe_is_refused_before_any_request(dem):
     assert not dem.asked
 
 
-def test_todays_forecast_is_downscaled_in_three_calls(dem):
-    publish_run(dem, midnight(), (0, 6, 12))
-    forecast = xd.sources.ifs(2, region="marche", source=dem.url)
-    fine = forecast.ews.downscale(xd.sources.elevation("marche", "5 km"), model="lapse-rate")
-    expected = 286 - 0.0065 * (100 * fine.lon - 500)
-    assert_allclose(fine.t2m[0, 5, :-2], expected[:-2], atol=0.1)
+def run_example(number, **names):
+    """Run one of the examples that open the manual's page, which must have at most five lines."""
+    page = (Path(__file__).parents[2] / "docs/sources.md").read_text("utf-8")
+    code = re.findall(r"```python\n(.*?)```", page, re.S)[number]
+    assert len(code.splitlines()) <= 5
+    matplotlib.use("agg")
+    exec(code.replace(".forecast(", ".forecast(model=model, "), names)
+    return names
+
+
+def test_todays_forecast_in_five_lines(dem, monkeypatch):
+    monkeypatch.setitem(ecmwf.opendata.urls.URLS, "ecmwf", dem.url)
+    publish_run(dem, midnight(), range(0, 97, 6))
+    fine = run_example(0)["fine"].isel(lead_time=0)
+    assert fine.init_time == np.datetime64(midnight())
+    assert fine.tp.mean() == pytest.approx(1, rel=0.01)
+    land = fine.t2m.sel(lon=slice(12.5, 13.5))
+    assert land.mean() == pytest.approx(286 - 0.0065 * (1300 - 500), abs=1.5)
+
+
+def test_the_papers_chain_in_five_lines(dem, data_dir, tmp_path, monkeypatch):
+    """With tiny random weights, on their coarse grid: it shows that the steps fit together."""
+    folder = data_dir / "fourcastnet"
+    files = ("backbone.ckpt", "global_means.npy", "global_stds.npy", "precip.ckpt")
+    model = xd.FourCastNet.from_files(*(folder / "fcn20" / name for name in files))
+    state = xd.open_dataset(folder / "input.nc").load().reindex(level=[50, 250, 500, 850, 1000])
+    state = state.fillna(state.mean("level")).drop_vars(
+        ["time", "t2m_start", "t2m_end"], errors="ignore"
+    )
+    state["q"] = xr.full_like(state.t, 1e-6).assign_attrs(units="1")
+    state["tp"] = xr.full_like(state.sp, 1e-4).assign_attrs(units="m")
+    state["elevation"] = xr.full_like(state.sp, 0).assign_attrs(units="m2 s-2")
+    names = reanalysis._NAMES | reanalysis._UPPER_NAMES
+    store = (
+        state.drop_vars("r").drop_attrs(deep=False).rename({k: names[k] for k in state if k != "r"})
+    )
+    for array in store.values():
+        array.attrs = {"units": array.units}
+    store = store.expand_dims(time=xr.date_range("2023-05-15", "2023-05-20", freq="h"))
+    store.attrs = {"valid_time_start": "1940-01-01", "valid_time_stop": "2024-01-01"}
+    store.chunk(time=24).to_zarr(tmp_path / "arco", zarr_format=2)
+    dem.publish(tmp_path / "arco", "/era5.zarr")
+    monkeypatch.setattr(reanalysis, "ARCO", f"{dem.url}/era5.zarr")
+    scores = run_example(1, model=model)["scores"]
+    assert scores.sizes["lead_time"] == 16
+    assert np.isfinite([scores.t2m_rmse, scores.tp_rmse]).all()

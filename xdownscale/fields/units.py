@@ -3,9 +3,10 @@
 import re
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from xdownscale.errors import UnitsError
 
@@ -68,7 +69,10 @@ _TEMPERATURES = {
     for spelling in spellings.split()
 }
 # What a depth of water weighs, and what a height is worth as geopotential.
-_BRIDGES = {(LENGTH, MASS_PER_AREA): 1e3, (LENGTH, GEOPOTENTIAL): GRAVITY}
+_BRIDGES: dict[tuple[Powers, Powers], float] = {
+    (LENGTH, MASS_PER_AREA): 1e3,
+    (LENGTH, GEOPOTENTIAL): GRAVITY,
+}
 
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?"
 _TERM = re.compile(rf"\s*(/|per\s)?\s*({_NUMBER})?\s*(?:([a-z%]+)\^?([-+]?\d+)?)?[\s*.]*")
@@ -83,7 +87,8 @@ def parse(text: str) -> Unit:
     degrees = re.fullmatch(rf"({_NUMBER})?\s*(?:degrees?|deg\.?|[°º])?[\s_]*(\D+)", plain)
     if degrees and (unit := _TEMPERATURES.get(degrees[2])):
         return Unit(unit.scale * float(degrees[1] or 1), TEMPERATURE, unit.offset)
-    scale, powers, position = 1.0, NUMBER, 0
+    powers: Powers = NUMBER
+    scale, position = 1.0, 0
     while position < len(plain) or not plain:
         term = _TERM.match(plain, position)
         if not term or not (term[2] or term[3]) or (term[3] and term[3] not in _SYMBOLS):
@@ -111,7 +116,7 @@ def conversion(source: Unit, target: Unit) -> tuple[float, float] | None:
     return scale, (source.offset - target.offset) / target.scale
 
 
-def exact(factor: ArrayLike) -> NDArray[np.float64]:
+def exact(factor: float | NDArray[Any]) -> NDArray[np.float64]:
     """Factors without the error of their arithmetic, so that 1 mm/day for a day is exactly 1."""
     short = np.round(factor, 9)
     return np.where(np.isclose(short, factor, rtol=1e-13, atol=0), short, factor)

@@ -123,7 +123,7 @@ def _rings(shape: Any, box: Region, longest: float = 0.25) -> list[Array]:
 
 
 def _area(rings: list[Array]) -> float:
-    return abs(sum(np.trapezoid(np.sin(np.radians(r[:, 1])), r[:, 0]) for r in rings))
+    return abs(sum(float(np.trapezoid(np.sin(np.radians(r[:, 1])), r[:, 0])) for r in rings))
 
 
 def _along(axis: Axis, values: Array) -> Array:

@@ -269,7 +269,7 @@ def _padded_intervals(group: xr.Dataset, axis: xr.DataArray) -> dict[str, xr.Var
     order = np.argsort(own)
     source = order[np.searchsorted(own, stamps, sorter=order).clip(max=own.size - 1)]
     room = np.where(np.isin(stamps, own), np.inf, np.diff(stamps, prepend=-np.inf))
-    coords = {}
+    coords: dict[str, xr.Variable] = {}
     for name in group.data_vars:
         keys = intervals.interval_names(name)
         if keys[0] in group.coords:

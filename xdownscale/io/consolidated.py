@@ -139,8 +139,9 @@ def labelled(data: xr.Dataset, path: Path, *, dated: bool) -> xr.Dataset:
         return result.assign_coords(time=data["time"].values.astype("M8[s]").astype("M8[ns]"))
     if dated:
         return result
-    year = np.datetime64(path.stem if re.fullmatch(r"\d{4}", path.stem) else "NaT", "Y")
-    stamps = [] if np.isnat(year) else np.arange(year, year + 1, np.timedelta64(6, "h"), "M8[h]")
+    stamps: Any = []
+    if re.fullmatch(r"(19|20)\d\d", path.stem):
+        stamps = xr.date_range(path.stem, f"{path.stem}-12-31T18", freq="6h")
     if len(stamps) != array.shape[0]:
         raise IntervalError(
             f"{path} has {array.shape[0]} times and no dates, and is not a whole year in a file "

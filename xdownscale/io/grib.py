@@ -17,7 +17,6 @@ import xarray as xr
 
 from xdownscale._support import require
 from xdownscale.errors import IntervalError
-from xdownscale.fields import times
 from xdownscale.fields.intervals import interval_coords
 from xdownscale.fields.quantities import QUANTITIES, at_height, identify
 from xdownscale.fields.times import HOUR
@@ -97,8 +96,8 @@ def _describe(path: Path, offset: Any, message: Any) -> _Message:
     # totals since 00 UTC the last hour's range.
     if (name == "tp" and kind == "instant") or (origin == "l5" and kind == "accum"):
         start, statistic = 0, "sum"
-    if not end and name in ("t2m_min", "t2m_max") and not times.is_monthly_mean(kind):
-        statistic = QUANTITIES[name].statistic
+    if name in ("t2m_min", "t2m_max") and get("bitsPerValue") == get("referenceValue") == 0:
+        statistic, end = QUANTITIES[name].statistic, 0  # the IFS's step 0: zeros, labelled 0-3 h
     elif start == end > 0:
         statistic = None
     corner = [get(f"{key}OfFirstGridPointInDegrees", 0.0) for key in ("latitude", "longitude")]
@@ -259,6 +258,7 @@ def _decode(table: Array, shape: tuple[int, ...]) -> Array:
     for place, message in np.ndenumerate(table):
         if message is not None:
             with reading(message.path), require("cfgrib.xarray_plugin", "grib").ECCODES_LOCK:
-                values[place].flat = cfgrib.dataset.get_values_in_order(message.read(), shape)
+                decoded = cfgrib.dataset.get_values_in_order(message.read(), shape)
+            values[place] = np.reshape(decoded, shape)
     values[values == cfgrib.messages.MISSING_VAUE_INDICATOR] = np.nan
     return values

@@ -21,7 +21,7 @@ _CMIP_NAMES = {
 }  # fmt: skip
 _CMIP_UNITS = {"tp": "kg m-2 s-1", "z": "m", "q": "1"}
 # CF names a quantity after its dimensions too.
-_STANDARD_NAMES = {
+_STANDARD_NAMES: dict[tuple[str, unit_table.Powers], str] = {
     ("tp", unit_table.MASS_PER_AREA): "precipitation_amount",
     ("tp", unit_table.SPEED): "lwe_precipitation_rate",
     ("tp", (1, -2, -1, 0)): "precipitation_flux",

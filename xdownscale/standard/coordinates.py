@@ -59,7 +59,7 @@ def with_dates(data: xr.Dataset, dates: Any) -> xr.Dataset:
         )
     if dim is None:
         return data.drop_vars("band", errors="ignore").assign_coords(time=stamps[0])
-    return _rename(data.drop_vars(dim, errors="ignore"), {dim: "time"}).assign_coords(time=stamps)
+    return _rename(data.drop_vars([dim], errors="ignore"), {dim: "time"}).assign_coords(time=stamps)
 
 
 def _find(data: xr.Dataset, names: tuple[str, ...], among: Any = None) -> Hashable | None:
@@ -76,7 +76,7 @@ def _space(data: xr.Dataset) -> xr.Dataset:
     if (crs := find_crs(data.variables)) is not None:
         held = data.variables[crs]
         if held.ndim or held.dtype.kind not in "iu":  # a character does not survive every format
-            data = data.drop_vars(crs).assign({crs: ((), np.int32(0), held.attrs)})
+            data = data.drop_vars([crs]).assign({crs: ((), np.int32(0), held.attrs)})
         data = data.set_coords(crs)
     if (found := positions(data)) is None:
         return data

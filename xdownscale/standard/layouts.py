@@ -79,7 +79,7 @@ def _raster(data: xr.Dataset) -> xr.Dataset:
 
 def _content(attrs: dict[Any, Any]) -> str:
     described = identify(str(attrs.get("long_name")), {}, on_levels=False)
-    height = not attrs.get("units") or is_in(attrs["units"], "m")
+    height = not attrs.get("units") or any(is_in(attrs["units"], unit) for unit in ("m", "ft"))
     return described or ("surface_altitude" if height else "unknown")
 
 
@@ -143,7 +143,7 @@ def _dates_in_attributes(data: xr.Dataset) -> xr.Dataset:
     time = xr.Variable("time", np.array([stamp], "M8[s]").astype("M8[ns]"))
     fields = {key: data[key].expand_dims("time") for key in rain}
     coords = interval_coords(str(rain[0]), time, start - stamp, end - stamp)
-    result = data.assign(fields).assign_coords(time=time, **coords)
+    result = data.assign(fields).assign_coords({"time": time, **coords})
     result.attrs = attrs
     return result
 
@@ -158,17 +158,16 @@ def _wrf(data: xr.Dataset) -> xr.Dataset:
         data = data.drop_vars(["Times", "XTIME"], errors="ignore")
         data = data.assign_coords(Time=(texts.dims, stamps)).rename(Time="time")
     elif "XTIME" in data.coords and data["XTIME"].dtype.kind == "M":
-        stamps = data["XTIME"].dt.round("s").variable  # minutes in float32
-        data = data.drop_vars("XTIME").assign_coords(Time=stamps).rename(Time="time")
+        rounded = data["XTIME"].dt.round("s").variable  # minutes in float32
+        data = data.drop_vars("XTIME").assign_coords(Time=rounded).rename(Time="time")
     fields = data.variables
     spent = [key for key in fields if str(key).startswith(("XLAT_", "XLONG_"))]
     made: dict[str, xr.Variable] = {}
     if "RAINNC" in fields and "RAINC" in fields and "time" in data.coords:
         parts = [key for key in ("RAINC", "RAINNC", "RAINSH") if key in fields]
-        total = sum(fields[key].astype(np.float64) for key in parts)
+        total: Any = sum(fields[key].astype(np.float64) for key in parts)
         if (bucket := float(data.attrs.get("BUCKET_MM", 0))) > 0:
             total = total + bucket * sum(_tipped(data, key) for key in ("I_RAINC", "I_RAINNC"))
-        assert isinstance(total, xr.Variable)
         made["tp"] = xr.Variable(
             total.dims, total.data, {"units": "mm", "long_name": "running total"}
         )

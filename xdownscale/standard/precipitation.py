@@ -86,6 +86,7 @@ def _stated(accumulation: Duration, timing: Timing) -> Offsets:
 
 def _since(timing: Timing, period: int) -> Offsets:
     """The intervals of totals that restart every ``period``, or never if it is 0."""
+    origins: Any
     if period:
         origins = (timing.seconds - 1) // period * period
         origins = origins.clip(0) if timing.axis == "lead_time" else origins
@@ -156,16 +157,17 @@ def _of_amount(values: xr.Variable, attrs: dict[Any, Any], timing: Timing) -> Of
 
 def _of_reanalysis(values: xr.Variable, attrs: dict[Any, Any], timing: Timing) -> Offsets:
     """ERA5 holds the last hour's rain, and ERA5-Land the total since 00 UTC, under one label."""
-    if timing.step is None or timing.step >= DAY:
+    days = (timing.seconds - 1) // DAY
+    if np.unique(days).size == days.size and timing.step != HOUR:
         return UNKNOWN
     daily = _course(values, timing, DAY)
     if not daily.falls:
         spacing, whole = _longitude_step(timing.data), _course(values, timing, 0)
-        if whole.runs and np.unique((timing.seconds - 1) // DAY).size > 1 and spacing != 0.1:
+        if whole.runs and np.ptp(days) > 1 and spacing != 0.1:
             return UNKNOWN  # it never falls, even at midnight, so it may be one long forecast
         if daily.runs or spacing == 0.1:
             return _since(timing, DAY)
-        if spacing is None and daily.rises and "long_name" in attrs:
+        if spacing != 0.25 and daily.rises and "long_name" in attrs:
             return UNKNOWN
     return timing.window(HOUR) if timing.step == HOUR else UNKNOWN
 

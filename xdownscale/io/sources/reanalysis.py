@@ -173,7 +173,7 @@ def _totals(hourly: xr.Dataset, stamps: Seconds, length: int) -> xr.Dataset:
     windows = Windows((held - HOUR, held), (stamps - length, stamps))
     time = xr.Variable("time", times.dates(stamps, hourly["time"]))
     result = hourly.drop_dims("time").assign_coords(
-        time=time, **interval_coords("tp", time, -length, 0)
+        {"time": time, **interval_coords("tp", time, -length, 0)}
     )
     return result.assign(tp=windows.combine(hourly["tp"].variable, "time", "sum"))
 
@@ -214,7 +214,7 @@ class _Arco(_Store):
     @cached_property
     def _store(self) -> xr.Dataset:
         require("zarr", "sources")
-        options = {}
+        options: dict[str, Any] = {}
         if is_url(self.provider):
             require("aiohttp", "sources")
             options["storage_options"] = {"client_kwargs": {"trust_env": True}}  # for proxies
@@ -225,7 +225,7 @@ class _Arco(_Store):
             zarr_format=2,
             decode_timedelta=False,
             **options,
-        )  # type: ignore[arg-type,no-any-return]
+        )
 
     def write(self, names: Sequence[str], stamps: Seconds, file: Path) -> None:
         store, dates = self._store, stamps.astype("M8[s]").astype("M8[ns]")
