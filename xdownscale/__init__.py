@@ -1,31 +1,150 @@
-"""From a global weather state to a verified, kilometre-scale early warning."""
+"""From a global weather state to a verified, kilometre-scale early warning.
+
+Importing the package adds the ``.ews`` accessor to xarray's Dataset and DataArray.
+"""
 
 import importlib
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from xdownscale._version import __version__ as __version__
-from xdownscale import accessor as accessor
+from xdownscale import accessor, errors
+from xdownscale._version import __version__
+from xdownscale.alerts import Rule, to_cap, to_csv, to_geojson, verify_warnings, warn, warning_table
+from xdownscale.correction import QuantileMapping, correct
+from xdownscale.downscaling import downscale
+from xdownscale.extremes import (
+    conditional_return_levels,
+    exceedance_probability,
+    return_levels,
+    return_period,
+    risk_ratio,
+    threshold_diagnostics,
+)
+from xdownscale.forecasting import Persistence, forecast
+from xdownscale.io import load_sample, open_dataset, read_regions, read_stations, sources, to_hdf5
+from xdownscale.models import (
+    Downscaler,
+    Forecaster,
+    Model,
+    fetch_weights,
+    list_models,
+    load_model,
+    register_model,
+)
+from xdownscale.plotting import report
+from xdownscale.regression import (
+    SDSM,
+    compare_models,
+    nine_models,
+    predict,
+    project,
+    screen_predictors,
+)
+from xdownscale.standard import accumulate, aggregate, coarsen, convert, crop, regrid, standardize
+from xdownscale.verification import Score, scorecard, verify
 
-_EXPORTS = {
-    "standard": "standardize convert crop regrid accumulate aggregate coarsen",
-    "models": "load_model list_models fetch_weights Forecaster Downscaler",
-    "forecasting": "forecast FourCastNet Persistence",
-    "downscaling": "downscale TerrainDownscaler ETEPS TorchDownscaler",
-    "correction": "correct QuantileMapping",
-    "regression": "predict StationMLP StationCNN SDSM UNet VNet ConditionalGAN",
-    "extremes": "return_levels",
-    "cyclones": "track_cyclones",
-    "verification": "verify",
-    "io": "open_dataset load_sample read_stations read_regions",
-    "alerts": "warn Rule to_cap",
-    "plotting": "report",
+if TYPE_CHECKING:
+    from xdownscale.downscaling import ETEPS, TerrainDownscaler, TorchDownscaler
+    from xdownscale.forecasting import FourCastNet
+    from xdownscale.regression import (
+        ConditionalGAN,
+        Exceedance,
+        Quantiles,
+        StationCNN,
+        StationMLP,
+        Tail,
+        UNet,
+        VNet,
+    )
+
+__all__ = [
+    "ETEPS",
+    "SDSM",
+    "ConditionalGAN",
+    "Downscaler",
+    "Exceedance",
+    "Forecaster",
+    "FourCastNet",
+    "Model",
+    "Persistence",
+    "QuantileMapping",
+    "Quantiles",
+    "Rule",
+    "Score",
+    "StationCNN",
+    "StationMLP",
+    "Tail",
+    "TerrainDownscaler",
+    "TorchDownscaler",
+    "UNet",
+    "VNet",
+    "__version__",
+    "accessor",
+    "accumulate",
+    "aggregate",
+    "coarsen",
+    "compare_models",
+    "conditional_return_levels",
+    "convert",
+    "correct",
+    "crop",
+    "downscale",
+    "errors",
+    "exceedance_probability",
+    "fetch_weights",
+    "forecast",
+    "list_models",
+    "load_model",
+    "load_sample",
+    "nine_models",
+    "open_dataset",
+    "predict",
+    "project",
+    "read_regions",
+    "read_stations",
+    "register_model",
+    "regrid",
+    "report",
+    "return_levels",
+    "return_period",
+    "risk_ratio",
+    "scorecard",
+    "screen_predictors",
+    "sources",
+    "standardize",
+    "threshold_diagnostics",
+    "to_cap",
+    "to_csv",
+    "to_geojson",
+    "to_hdf5",
+    "verify",
+    "verify_warnings",
+    "warn",
+    "warning_table",
+]
+
+# These import torch, so they are loaded when first asked for.
+_ON_DEMAND = {
+    "forecasting": ("FourCastNet",),
+    "downscaling": ("ETEPS", "TerrainDownscaler", "TorchDownscaler"),
+    "regression": (
+        "ConditionalGAN",
+        "Exceedance",
+        "Quantiles",
+        "StationCNN",
+        "StationMLP",
+        "Tail",
+        "UNet",
+        "VNet",
+    ),
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name == "sources":
-        return importlib.import_module("xdownscale.io.sources")
-    for package in _EXPORTS:
-        if name in _EXPORTS[package].split():
-            return getattr(importlib.import_module(f"xdownscale.{package}"), name)
-    raise AttributeError(name)
+    for package, names in _ON_DEMAND.items():
+        if name in names:
+            return getattr(importlib.import_module(f"{__name__}.{package}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

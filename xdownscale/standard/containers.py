@@ -7,6 +7,7 @@ import numpy as np
 import xarray as xr
 
 from xdownscale.errors import InputError
+from xdownscale.grids.projections import find_crs
 
 Data = TypeVar("Data", xr.Dataset, xr.DataArray)
 UNNAMED = "unnamed"
@@ -56,7 +57,4 @@ def float_type(variable: xr.Variable | xr.DataArray) -> np.dtype[Any]:
 
 def grid_mapping(data: xr.Dataset) -> Hashable | None:
     """The name of the variable that holds the CRS, if there is one."""
-    for name, variable in data.variables.items():
-        if not variable.ndim and {"grid_mapping_name", "crs_wkt"} & set(variable.attrs):
-            return name
-    return None
+    return find_crs(data.variables)

@@ -44,6 +44,8 @@ def cut(data: xr.Dataset, region: Region, *, margin: int = 0) -> xr.Dataset:
     grid = Grid.of(data)
     result = data.isel(window(grid, region, margin=margin))
     name = find_coordinate(result, "longitude")
+    if name is None:  # a projected grid
+        return result
     lon = result.variables[name]
     moved = region.unwrap(lon.values.astype(np.float64)).astype(lon.dtype)
     if np.array_equal(moved, lon.values, equal_nan=True):

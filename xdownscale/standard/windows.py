@@ -4,6 +4,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from xdownscale.errors import IntervalError
@@ -19,24 +20,31 @@ class Windows:
     """Which of a series' spans fill each wanted window exactly, with no gap or overlap."""
 
     def __init__(self, held: Spans, wanted: Spans) -> None:
-        order = np.lexsort(held[::-1])
+        order = np.lexsort((-held[0], held[1]))  # by end; of those that end together, longest last
         start, end = held[0][order], held[1][order]
         if ((np.diff(start) == 0) & (np.diff(end) == 0)).any():
             raise IntervalError(
                 "Some times occur more than once. Keep one of each, with "
                 "data.drop_duplicates('time'), or select one run."
             )
-        first = np.searchsorted(start, wanted[0]).clip(max=start.size - 1)
-        by_end = np.searchsorted(np.maximum.accumulate(end), wanted[1]).clip(max=start.size - 1)
-        last = np.maximum(first, by_end)
-        breaks = np.concatenate([[0], np.cumsum(start[1:] != end[:-1])])
-        self.complete = (
-            (start[first] == wanted[0]) & (end[last] == wanted[1]) & (breaks[first] == breaks[last])
-        )
+        # A span that is the window fills it. Otherwise only outermost spans can: GFS, for one,
+        # gives 0-3 h as well as 0-6 h.
+        exact = pd.MultiIndex.from_arrays([start, end]).get_indexer(pd.MultiIndex.from_arrays(wanted))
+        lowest_later = np.minimum.accumulate(start[::-1])[::-1]
+        outer = np.append(start[:-1] < lowest_later[1:], True)
+        chain = np.flatnonzero(outer)
+        begins, ends = start[chain], end[chain]
+        first = np.searchsorted(begins, wanted[0]).clip(max=chain.size - 1)
+        last = np.maximum(first, np.searchsorted(ends, wanted[1]).clip(max=chain.size - 1))
+        breaks = np.concatenate([[0], np.cumsum(begins[1:] != ends[:-1])])
+        filled = (begins[first] == wanted[0]) & (ends[last] == wanted[1]) & (breaks[first] == breaks[last])
+        self.complete = filled | (exact >= 0)
+        first, last = (np.where(exact >= 0, chain.size + exact, side) for side in (first, last))
+        chain = np.concatenate([chain, np.arange(start.size)])
         first, last = first[self.complete, None], last[self.complete, None]
         members = first + np.arange((last - first).max(initial=0) + 1)
         self._real = members <= last
-        members = np.minimum(members, last)
+        members = chain[np.minimum(members, last)]
         self._index, self._lengths = order[members], (end - start)[members] * self._real
 
     def combine(self, variable: xr.Variable, dim: str, how: str) -> xr.Variable:
