@@ -13,8 +13,7 @@ from lxml import etree
 
 import xdownscale as xd
 from tests.verification.builders import field, runs
-from xdownscale import errors
-from xdownscale.alerts import to_csv, to_geojson, warning_table
+from xdownscale import errors, to_csv, to_geojson, warning_table
 
 SCHEMA = etree.XMLSchema(etree.parse(Path(__file__).parent / "oasis/CAP-v1.2.xsd"))
 RULE = xd.Rule("tp", above={"yellow": 30, "red": 90}, min_area=0.1)

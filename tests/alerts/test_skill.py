@@ -3,8 +3,7 @@ import pytest
 
 import xdownscale as xd
 from tests.verification.builders import field, runs
-from xdownscale import errors
-from xdownscale.alerts import verify_warnings
+from xdownscale import errors, verify_warnings
 
 RULE = xd.Rule("tp", above={"yellow": 30, "red": 90})
 COUNTS = ["hits", "misses", "false_alarms", "correct_negatives", "unknown"]

@@ -12,8 +12,7 @@ from scipy import signal
 
 import xdownscale as xd
 from tests.verification.builders import ensemble, field, rain, runs
-from xdownscale import errors
-from xdownscale.verification import Score, scorecard
+from xdownscale import Score, errors, scorecard
 
 NAN = np.nan
 

@@ -103,13 +103,14 @@ def highest(level: xr.DataArray, dims: list[Any]) -> xr.DataArray:
 
 
 def extent(level: xr.DataArray) -> Region:
-    """The box around some warnings: of regions, around those that are ever known."""
+    """The box around some warnings: of many regions, around those that are ever known."""
     if "region" not in level.dims:
         return box_of(level)
     known = (level != UNKNOWN).any([dim for dim in level.dims if dim != "region"])
-    shapes = outlines_of(level.isel(region=known.values) if known.any() else level)
+    many = level.sizes["region"] > _MAX_NAMES and known.any()
+    shapes = outlines_of(level.isel(region=known.values) if many else level)
     west, south, east, north = require("shapely", "geo").total_bounds(shapes)
-    across, up = 0.15 * (east - west), 0.15 * (north - south)
+    across, up = 0.1 * (east - west), 0.1 * (north - south)
     return Region(west - across, max(south - up, -90), east + across, min(north + up, 90))
 
 
