@@ -4,6 +4,7 @@ import subprocess
 import sys
 import tracemalloc
 
+import cloudpickle
 import dask
 import numpy as np
 import pytest
@@ -279,3 +280,11 @@ def test_importing_is_light():
         "print(*{'torch', 'matplotlib', 'scipy', 'dask'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == ""
+
+
+def test_the_graph_can_travel_to_another_process(truth):
+    cubic = Score("cubic", lambda f, o: abs(f - o) ** 3)
+    options = {"baseline": plus(truth, 4), "metrics": ["rmse", "csi", "spearman", cubic]}
+    lazy = xd.verify(plus(truth, 1).chunk(time=5), truth, **options)
+    copy = cloudpickle.loads(cloudpickle.dumps(lazy))
+    xr.testing.assert_allclose(copy.compute(), xd.verify(plus(truth, 1), truth, **options))

@@ -113,7 +113,8 @@ class Score:
 
     def define(self) -> Definition:
         """The form in which `verify` holds every score."""
-        statistic, finish = Statistic(self._add, self.terms), self.finish or np.asarray
+        statistic = Statistic(f"own {self.name}", self._add, self.terms)
+        finish = self.finish or np.asarray
         return Definition(
             self.name, (statistic,), lambda t: finish(*t.mean(statistic)), self.units, self.perfect
         )

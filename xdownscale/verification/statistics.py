@@ -5,7 +5,7 @@ were split, and a bootstrap only has to weigh them anew.
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
@@ -23,9 +23,11 @@ class Statistic:
     """A function that yields ``parts`` sums of a block for each position along ``axes``.
 
     ``extent`` is what it must see at once: single points, whole fields, or the whole sample.
+    Statistics are told apart by name, which survives the journey to a dask worker.
     """
 
-    add: Callable[[Block], Sums]
+    name: str
+    add: Callable[[Block], Sums] = field(compare=False)
     parts: int = 1
     axes: tuple[str, ...] = ()
     extent: Extent = "point"
@@ -34,7 +36,7 @@ class Statistic:
 def _statistic(
     parts: int = 1, *axes: str, extent: Extent = "point"
 ) -> Callable[[Callable[[Block], Sums]], Statistic]:
-    return lambda add: Statistic(add, parts, axes, extent)
+    return lambda add: Statistic(add.__name__, add, parts, axes, extent)
 
 
 @_statistic()
