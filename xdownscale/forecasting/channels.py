@@ -1,5 +1,6 @@
 """Single fields by flat name, such as ``t2m`` or ``t850``, as networks take and give them."""
 
+import re
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -10,6 +11,7 @@ from xdownscale.fields.humidity import relative_humidity
 from xdownscale.fields.quantities import QUANTITIES, identify, split_level
 from xdownscale.grids.grid import Grid
 from xdownscale.standard.align import match_points
+from xdownscale.standard.standardize import standard_dataset
 
 
 def standard_name(name: str) -> str:
@@ -43,7 +45,8 @@ def sources(names: Iterable[str]) -> tuple[tuple[str, ...], set[int] | None]:
     quantities, levels, every_level = set(), set(), False
     for name in names:
         quantities.add(quantity_of(name))
-        if flat := split_level(name):
+        if flat := _layer(name):
+            quantities.add(flat[0])
             levels.add(flat[1])
         every_level |= name in QUANTITIES and QUANTITIES[name].on_levels
     if "r" in quantities:
@@ -51,11 +54,24 @@ def sources(names: Iterable[str]) -> tuple[tuple[str, ...], set[int] | None]:
     return tuple(quantities), None if every_level else levels
 
 
+def standard_part(data: xr.Dataset, only: tuple[str, ...] | None) -> xr.Dataset:
+    """The standard form of what :func:`sources` named, be it a known quantity or not."""
+    part = standard_dataset(data, only=only)
+    own = [key for key in only or () if key in data.data_vars and key not in QUANTITIES]
+    return part.assign(standard_dataset(data[own]).data_vars) if own else part
+
+
+def _layer(name: str) -> tuple[str, int] | None:
+    """As ``split_level``, for any variable on any level: ``vo850``, ``t975``."""
+    parts = None if name in QUANTITIES else re.fullmatch(r"(.*\D)(\d+)", name)
+    return split_level(name) or (None if parts is None else (parts[1], int(parts[2])))
+
+
 def pick(data: xr.Dataset, name: str) -> xr.DataArray | None:
     """One field of standard-form data, or None. Relative humidity comes from ``q`` if need be."""
     if name in data.variables:
         return data[name]
-    flat = split_level(name)
+    flat = _layer(name)
     if flat is None:
         return None
     quantity, level = flat
@@ -63,9 +79,8 @@ def pick(data: xr.Dataset, name: str) -> xr.DataArray | None:
         layers = data[quantity] if data["level"].ndim else data[quantity].expand_dims("level")
         if level in layers["level"].values:
             layer = layers.sel(level=level, drop=True).compute()
-            if (
-                layer.notnull().any()
-            ):  # quantities share `level`, and are padded where they lack one
+            # Quantities share `level`, and are padded where they lack one.
+            if layer.notnull().any():
                 return layer
     if quantity == "r":
         q, t = pick(data, f"q{level}"), pick(data, f"t{level}")

@@ -1,5 +1,6 @@
 """FourCastNet (Pathak et al., 2022) as a forecaster: channels, scaling, rain and ensembles."""
 
+import copy
 import dataclasses
 import warnings
 from collections.abc import Iterator, Mapping
@@ -13,21 +14,22 @@ import xarray as xr
 from torch import Tensor
 
 from xdownscale.errors import InputError, ModelError
+from xdownscale.fields import times
 from xdownscale.fields.intervals import statistic
+from xdownscale.fields.quantities import CHANNELS
 from xdownscale.forecasting import channels
+from xdownscale.forecasting.fitting import Dynamics, Recipe, Rollout, fit_dynamics
+from xdownscale.forecasting.series import Series, read_series
 from xdownscale.forecasting.surface import surface_height
 from xdownscale.grids.spacing import LAT_ATTRS, LON_ATTRS
 from xdownscale.models import Forecaster, Run, pick_device
 from xdownscale.models.storage import existing_file
 from xdownscale.networks import afno_checkpoints as checkpoints
 from xdownscale.networks.afno import AFNO, AFNOConfig, PrecipitationAFNO
+from xdownscale.training.loop import Options
+from xdownscale.training.losses import Loss, find_loss
+from xdownscale.training.split import Validation, split_times
 
-#: The channels in the networks' order. The paper's backbone and the rain network take 20.
-CHANNELS = (
-    *("u10", "v10", "t2m", "sp", "msl", "t850", "u1000", "v1000", "z1000", "u850"),
-    *("v850", "z850", "u500", "v500", "z500", "t500", "z50", "r500", "r850", "tcwv"),
-    *("u100", "v100", "u250", "v250", "z250", "t250"),
-)
 RAIN_CHANNELS = 20
 RAIN_SCALE = 0.01  # mm: the rain network gives log(1 + rain / RAIN_SCALE)
 
@@ -54,6 +56,7 @@ class FourCastNet(Forecaster):
     """
 
     makes_members = True
+    history: xr.Dataset | None = None
 
     def __init__(
         self,
@@ -151,6 +154,48 @@ class FourCastNet(Forecaster):
         model._set_statistics(statistics)
         model.provenance = {"files": {role: file.name for role, file in files.items()}}
         return model
+
+    def fit(
+        self,
+        data: xr.Dataset,
+        *,
+        validation: Validation = 0.15,
+        rollout: Rollout = 1,
+        loss: str | Loss = "mse",
+        batch_size: int = 1,
+        learning_rate: float = 1e-5,
+        gradient_checkpointing: bool = True,
+        **options: Any,
+    ) -> Self:
+        """Fine-tune the backbone on a global series. The statistics and the rain network stay.
+
+        The arguments are those of :meth:`AFNOForecaster.fit`, except that the loss is in the
+        published normalised units. The losses are left in ``history``.
+        """
+        self._require_weights()
+        checked = Options.of(options)
+        recipe = Recipe(rollout, find_loss(loss), batch_size, learning_rate, gradient_checkpointing)
+        dataset = read_series(data, self.channels)
+        split = split_times(dataset["time"].values, validation)
+        network = copy.deepcopy(self.backbone)  # so that a failure leaves the weights as they were
+        network.recompute = gradient_checkpointing
+        means, stds = (self._statistics[key][:, None, None] for key in ("means", "stds"))
+        dynamics = Dynamics(
+            network,
+            lambda states, _: network(states[:, 0]),
+            [{"params": list(network.parameters()), "lr": 1.0}],
+            past=1,
+            step=times.duration(self.step),
+            means=means,
+            stds=stds,
+            scales=np.ones(len(means)),
+        )
+        series = Series(dataset, self.channels, self.grid, self.name)
+        identity = str(self.fingerprint())
+        self.history, record = fit_dynamics(dynamics, series, split, recipe, checked, identity)
+        self.backbone, self._fingerprint = network, None
+        self.provenance.setdefault("fits", []).append(record)
+        return self
 
     @property
     def grid(self) -> xr.Dataset:

@@ -7,11 +7,10 @@ import xarray as xr
 
 from xdownscale.errors import IntervalError
 from xdownscale.fields import times
-from xdownscale.forecasting.channels import sources
+from xdownscale.forecasting.channels import sources, standard_part
 from xdownscale.models import Forecaster
 from xdownscale.standard.coordinates import standard_coordinates
 from xdownscale.standard.crop import as_slice
-from xdownscale.standard.standardize import standard_dataset
 
 
 class Starts:
@@ -34,10 +33,11 @@ class Starts:
         data = standard_coordinates(data)
         if (needed := model.inputs(variables)) is not None:
             self._only, levels = sources(needed)
-            if levels is not None and "level" in data.dims:
+            layered = any(n in data.data_vars and "level" in data[n].dims for n in needed)
+            if levels is not None and "level" in data.dims and not layered:
                 data = data.isel(level=np.isin(data["level"], list(levels)))
         if model.uses_past:  # intervals are read from the whole series, not a part of it
-            data = standard_dataset(data, only=self._only)
+            data = standard_part(data, self._only)
         self._data = _as_series(data, init_time)
         self._seconds = times.seconds(self._data["time"])
         self.several = np.ndim(init_time) > 0
@@ -50,7 +50,7 @@ class Starts:
         data = self._data if self.members is None else self._data.isel(member=member, drop=True)
         row = self._rows[start]
         if not self._uses_past:
-            return standard_dataset(data.isel(time=row), only=self._only)
+            return standard_part(data.isel(time=row), self._only)
         order = np.argsort(self._seconds, kind="stable")
         return data.isel(time=as_slice(order[self._seconds[order] <= self._seconds[row]]))
 
@@ -73,6 +73,24 @@ class Starts:
                 )
             rows.append(found[0])
         return np.array(rows)
+
+
+def states_at(data: xr.Dataset, wanted: times.Seconds, model: str) -> xr.Dataset:
+    """The states of a series at exactly these times."""
+    rows = [np.flatnonzero(times.seconds(data["time"]) == clock) for clock in wanted]
+    for clock, found in zip(wanted, rows, strict=True):
+        if found.size != 1:
+            raise IntervalError(
+                f"{model} needs one state at {label(times.dates(clock, data['time'].values))}, "
+                f"and the data has {found.size}. Give it that time, or choose another init_time."
+            )
+    return data.isel(time=np.concatenate(rows))
+
+
+def last_states(data: xr.Dataset, count: int, step: np.timedelta64, model: str) -> xr.Dataset:
+    """The last ``count`` states of a series in order of time, ``step`` apart."""
+    back = times.duration(step) * np.arange(count)[::-1]
+    return states_at(data, times.seconds(data["time"])[-1] - back, model)
 
 
 def label(stamp: Any) -> str:

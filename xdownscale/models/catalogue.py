@@ -17,6 +17,7 @@ ENTRY_POINT_GROUP = "xdownscale.models"
 #: The key that a stored file gives for its class.
 CLASSES = {
     "FourCastNet": "xdownscale.forecasting.fourcastnet:FourCastNet",
+    "AFNOForecaster": "xdownscale.forecasting.afno:AFNOForecaster",
     "Persistence": "xdownscale.forecasting.persistence:Persistence",
     "Bilinear": "xdownscale.downscaling.interpolation:Bilinear",
     "Bicubic": "xdownscale.downscaling.interpolation:Bicubic",
@@ -99,7 +100,7 @@ def _plug_ins() -> dict[str, Callable[..., Any]]:
             factory = entry.load()
             if not callable(factory):
                 raise ModelError("it is neither a class nor a function")
-        except Exception as error:  # another package's fault must not stop ours
+        except (Exception, SystemExit) as error:  # another package's fault must not stop ours
             warnings.warn(
                 f"The model plug-in {entry.name!r} ({entry.value}) is left out: {error}",
                 RuntimeWarning,

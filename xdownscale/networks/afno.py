@@ -12,7 +12,13 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from xdownscale.errors import ModelError
-from xdownscale.networks.afno_kernels import dense, fourier_basis, is_cpu_inference, packed
+from xdownscale.networks.afno_kernels import (
+    dense,
+    fourier_basis,
+    is_cpu_inference,
+    packed,
+    recomputed,
+)
 
 NORM_EPSILON = 1e-6
 _CHUNK = 1080  # tokens at a time on a CPU, so that the MLP's hidden layer stays in the cache
@@ -195,8 +201,11 @@ class AFNO(_Network):
     """Maps normalised global fields, (batch, channel, row, column), to others on the same grid.
 
     Make one with ``AFNO(config).load(state)`` or ``AFNO(config).initialize(seed)``. Under
-    ``torch.no_grad()`` on a CPU it works in place and in chunks; otherwise it is differentiable.
+    ``torch.no_grad()`` on a CPU it works in place and in chunks; otherwise it is differentiable,
+    and with ``recompute`` set it keeps only each block's input for the backward pass.
     """
+
+    recompute = False
 
     def __init__(self, config: AFNOConfig) -> None:
         super().__init__()
@@ -213,7 +222,7 @@ class AFNO(_Network):
         """One pass; ``x`` is left as it is."""
         if self.pos_embed.is_meta:
             raise ModelError("This network has no weights yet. Call load() or initialize().")
-        tokens = self._embed(x)
+        tokens = self.embed(x)
         if is_cpu_inference(tokens):
             scratch = torch.empty_like(tokens[:1])
             for sample in tokens.split(1):
@@ -223,10 +232,11 @@ class AFNO(_Network):
             del scratch
         else:
             for block in self.blocks:
-                tokens = block(tokens)
-        return self._unembed(tokens)
+                tokens = recomputed(block, tokens) if self.recompute else block(tokens)
+        return self.unembed(tokens)
 
-    def _embed(self, x: Tensor) -> Tensor:
+    def embed(self, x: Tensor) -> Tensor:
+        """From fields to tokens, (batch, row, column, width)."""
         config, (rows, columns) = self.config, self.config.patches
         layer = self.patch_embed["proj"]
         assert isinstance(layer, _Affine)
@@ -239,7 +249,8 @@ class AFNO(_Network):
             tokens[:, band] = embedded + position[band]
         return tokens
 
-    def _unembed(self, tokens: Tensor) -> Tensor:
+    def unembed(self, tokens: Tensor) -> Tensor:
+        """From tokens back to fields."""
         config, (rows, columns) = self.config, self.config.patches
         patch = (config.patch_rows, config.patch_columns)
         y = tokens.new_empty(len(tokens), config.out_channels, rows, patch[0], columns, patch[1])

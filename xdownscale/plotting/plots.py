@@ -6,7 +6,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import xarray as xr
 
-from xdownscale.plotting import climate, comparisons, diagrams, maps, series
+from xdownscale.plotting import activity, climate, comparisons, cyclones, diagrams, maps, series
 
 _Options = ParamSpec("_Options")
 _Drawn = TypeVar("_Drawn")
@@ -46,6 +46,12 @@ class Plots:
     rank_histogram = _method(diagrams.rank_histogram)
     spectrum = _method(diagrams.spectrum)
     taylor = _method(diagrams.taylor)
+    accuracy_activity = _method(activity.accuracy_activity)
+    # Of cyclone tracks and their scores
+    tracks = _method(cyclones.tracks)
+    central_pressure = _method(cyclones.central_pressure)
+    strike_probability = _method(cyclones.strike_map)
+    track_errors = _method(cyclones.track_errors)
     # Of warnings
     warnings = _method(maps.warning_map)
     # Of projections and extremes

@@ -1,0 +1,103 @@
+"""Train a forecaster three ways, and compare their accuracy and activity.
+
+    python case_studies/rollout.py FILE --validation DATE --test DATE [--figures DIR]
+
+FILE is any gridded series with sea-level pressure. Times before --validation train, those up to
+--test pick the weights, and the rest are scored. One model is only pretrained, on single steps. Two
+copies of it are fine-tuned for equally many updates: one without rollout, and one with a rollout
+that grows to 72 h. Models this small say nothing about how an operational one, such as AIFS,
+responds.
+"""
+
+import argparse
+import copy
+import time
+from pathlib import Path
+
+import numpy as np
+
+import xdownscale as xd
+from xdownscale.forecasting import AFNOForecaster
+
+HOUR = np.timedelta64(1, "h")
+DAY, HORIZON = 24 * HOUR, 72 * HOUR
+
+
+def train(series, args):
+    def fit(name, model, **options):
+        began = time.process_time()
+        models[name] = model.fit(series, validation=args.validation, patience=None, **options)
+        print(f"{name}: {time.process_time() - began:.0f} s of processor time", flush=True)
+        if args.models:
+            model.save(args.models / f"{name.replace(' ', '-')}.safetensors")
+        return model
+
+    models = {}
+    base = fit("pretrained", AFNOForecaster(), max_steps=args.steps)
+    tuning = {"max_steps": args.tuning_steps, "seed": 1}
+    fit("without rollout", copy.deepcopy(base), **tuning)
+    fit("with rollout", copy.deepcopy(base), rollout=int(HORIZON // base.step), **tuning)
+    return models
+
+
+def show(title, ratio, low, high):
+    print(title)
+    for name in ratio["forecast"].values:
+        values = (float(one.sel(forecast=name)) for one in (ratio, low, high))
+        print("  {:16} {:.3f} ({:.3f} to {:.3f})".format(name, *values))
+
+
+def show_rmse_ratio(title, scores, lead):
+    at = scores.sel(lead_time=lead)
+    show(title, *(1 - at[f"msl_rmse_skill{end}"] for end in ("", "_high", "_low")))
+
+
+def main(arguments=None):
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("file", type=Path)
+    parser.add_argument("--validation", required=True)
+    parser.add_argument("--test", required=True, type=np.datetime64)
+    parser.add_argument("--steps", type=int, default=2000)
+    parser.add_argument("--tuning-steps", type=int, default=200)
+    parser.add_argument("--figures", type=Path)
+    parser.add_argument("--models", type=Path, help="a folder to save the models in")
+    args = parser.parse_args(arguments)
+    data = xd.open_dataset(args.file).load()
+    test = data.isel(time=data["time"] >= args.test)
+    models = train(data.isel(time=data["time"] < args.test), args)
+
+    step = models["pretrained"].step
+    starts = test["time"].values[1 : -int(HORIZON // step)]
+    job = {"steps": int(HORIZON // step), "init_time": starts, "variables": "msl"}
+    forecasts = {name: test.ews.forecast(model=model, **job) for name, model in models.items()}
+    persistence = test.ews.forecast(model=xd.Persistence(step), **job)
+    normal = data["msl"].isel(time=data["time"] < np.datetime64(args.validation))
+    normal = normal.mean("time", keep_attrs=True)
+    print(f"{starts.size} test forecasts; 95% intervals in brackets")
+
+    skill = xd.verify(forecasts, test["msl"], metrics="rmse", baseline=persistence)
+    show_rmse_ratio("RMSE at 24 h over persistence's", skill, DAY)
+    plain = forecasts.pop("without rollout")
+    metrics = ["rmse", "acc", "activity"]
+    scores = xd.verify(forecasts, test["msl"], metrics=metrics, baseline=plain, climatology=normal)
+    show_rmse_ratio("RMSE at 72 h over that without rollout", scores, HORIZON)
+    # Activity is the distance from the normal state, so scoring against that gives its interval.
+    calm = test["msl"].copy(data=np.broadcast_to(normal.values, test["msl"].shape))
+    activity = xd.verify(forecasts, calm, metrics="rmse", baseline=plain)
+    show_rmse_ratio("Activity at 72 h over that without rollout", activity, HORIZON)
+    last = scores.sel(lead_time=HORIZON)
+    for name, end in [*((name, "") for name in forecasts), ("without rollout", "_baseline")]:
+        one = last if end else last.sel(forecast=name)
+        rmse, acc, own, truth = (
+            one[f"msl_{key}{end}"].item() for key in (*metrics, "truth_activity")
+        )
+        print(f"{name} at 72 h: RMSE {rmse:.0f} Pa, ACC {acc:.3f}, activity {own / truth:.3f}")
+    if args.figures:
+        forecasts["without rollout"] = plain
+        each = xd.verify(forecasts, test["msl"], metrics=metrics, climatology=normal)
+        each.ews.plot.accuracy_activity().figure.savefig(args.figures / "accuracy_activity.png")
+    return skill
+
+
+if __name__ == "__main__":
+    main()

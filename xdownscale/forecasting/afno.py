@@ -1,0 +1,352 @@
+"""A forecaster to train on one's own series, with FourCastNet's network."""
+
+import copy
+import functools
+import itertools
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from numbers import Integral
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import torch
+import xarray as xr
+from torch import Tensor
+
+from xdownscale.errors import InputError, IntervalError, ModelError
+from xdownscale.fields import times
+from xdownscale.forecasting import channels, climate, descriptions
+from xdownscale.forecasting.fitting import Dynamics, Recipe, Rollout, fit_dynamics
+from xdownscale.forecasting.series import Series, channel_names, fields_on, read_series, stacked
+from xdownscale.forecasting.starts import last_states
+from xdownscale.grids.grid import Grid
+from xdownscale.models import Forecaster, Run, pick_device
+from xdownscale.networks.afno import AFNOConfig
+from xdownscale.networks.afno_stepper import Stepper
+from xdownscale.training.likelihoods import pinball
+from xdownscale.training.loop import Options
+from xdownscale.training.losses import Loss, find_loss
+from xdownscale.training.split import Validation, split_times
+from xdownscale.training.weights import arrays_of, load_arrays
+
+_TOKENS = 1500  # the default patch is the smallest that gives no more, up to FourCastNet's 8
+_BATCH_CELLS = 12_000
+_ARRAYS = {"lat", "lon", "means", "stds", "changes", "fixed"}
+
+
+class _Start(NamedTuple):
+    states: Tensor  # normalised, (1, past, channel, row, column), with NaN where missing
+    clock: int
+    frame: xr.Dataset  # the coordinates of each state
+
+
+class AFNOForecaster(Forecaster):
+    """A forecaster that learns from any gridded series, global or regional.
+
+    Parameters
+    ----------
+    variables
+        What to forecast, as in ``["msl", "z500"]``; by default every field of the training data.
+    past
+        The number of states that a step starts from: 1 or 2.
+    step
+        The time between two states; by default the data's spacing. It may be a multiple of that.
+    patch, width, depth
+        The cells along a token's side, the channels of a token, and the number of blocks. By
+        default the first two grow with the grid and the number of fields.
+    quantile
+        Forecast this quantile, such as 0.95, in place of the mean, by the pinball loss. A
+        quantile is not a state to go on from, so such a model takes one step only.
+    perturbation
+        The standard deviation of an ensemble member's initial noise, as a share of each field's.
+
+    Attributes
+    ----------
+    history
+        The losses of the last :meth:`fit`, along ``step``.
+
+    Examples
+    --------
+    >>> import xdownscale as xd
+    >>> t2m = xd.load_sample("idaho-heat-coarse")["t2m"]
+    >>> model = xd.AFNOForecaster().fit(t2m, validation=0.25, max_steps=5)
+    >>> t2m.ews.forecast(3, model=model).sizes["lead_time"]
+    3
+    """
+
+    uses_past = makes_members = True
+    history: xr.Dataset | None = None
+
+    def __init__(
+        self,
+        variables: str | Iterable[str] | None = None,
+        *,
+        past: int = 2,
+        step: times.Duration | None = None,
+        patch: int | None = None,
+        width: int | None = None,
+        depth: int = 4,
+        quantile: float | None = None,
+        perturbation: float = 0.1,
+    ) -> None:
+        sizes = [size for size in (patch, width, depth) if size is not None]
+        faults = {
+            f"past={past!r}; expected 1 or 2": past not in (1, 2),
+            f"step={step!r}; expected a positive duration": step is not None
+            and times.duration(step) <= 0,
+            f"patch={patch}, width={width}, depth={depth}; expected positive whole numbers, and "
+            "an even width": not all(isinstance(n, Integral) and n > 0 for n in sizes)
+            or (width or 0) % 2,
+            f"quantile={quantile}; expected a level between 0 and 1": quantile is not None
+            and not 0 < quantile < 1,
+            f"perturbation={perturbation}; expected 0 or more": not 0 <= perturbation < np.inf,
+        }
+        for words in filter(faults.get, faults):
+            raise InputError(f"Found {words}.")
+        named = [variables] if isinstance(variables, str) else variables
+        self.variables = None if named is None else [channels.standard_name(n) for n in named]
+        self.past, self.patch, self.width, self.depth = past, patch, width, depth
+        self.quantile, self.perturbation = quantile, perturbation
+        self._seconds = None if step is None else times.duration(step)
+        self._fields: dict[str, Any] = {}  # the description of each channel
+        self._periods: list[float] = []
+        self._arrays: dict[str, np.ndarray] = {}
+        self._network: Stepper | None = None
+
+    def fit(
+        self,
+        data: xr.Dataset | xr.DataArray,
+        *,
+        validation: Validation = 0.15,
+        rollout: Rollout = 1,
+        loss: str | Loss | None = None,
+        batch_size: int | None = None,
+        learning_rate: float | None = None,
+        gradient_checkpointing: bool = True,
+        **options: Any,
+    ) -> Self:
+        """Train; or fine-tune, if the model is trained already, keeping its grid and scales.
+
+        Parameters
+        ----------
+        data
+            A series. It may have gaps, which no sample crosses, and missing values.
+        validation
+            The share of the times, at the end, that picks the best weights; or their first date;
+            or their first and last.
+        rollout
+            The steps that the loss is averaged over. More than one grows from two during the
+            first half of the budget; ``(first, last)`` sets both ends.
+        loss
+            ``"mse"`` (the default), ``"mae"``, or a pointwise function of prediction and truth.
+            They are departures from the training mean, in units of one step's usual change.
+        batch_size, learning_rate
+            By default about 12,000 cells a batch, and a rate that is lower for fine-tuning.
+        gradient_checkpointing
+            Keep only each step's state for the backward pass, and compute the rest again.
+        **options
+            ``max_time``, ``max_steps``, ``seed``, ``checkpoint``, ``device`` and the other
+            options that every ``fit`` takes.
+        """
+        checked, new = Options.of(options), self._network is None
+        if self.quantile is not None:
+            if loss is not None or rollout != 1:
+                raise InputError(
+                    "A model with quantile= learns one step by the pinball loss. Leave out loss= "
+                    "and rollout=; for a longer lead, set step=."
+                )
+            loss = functools.partial(pinball, level=torch.tensor(self.quantile))
+        dataset = read_series(data, self.variables if new else list(self._fields))
+        split = split_times(dataset["time"].values, validation)
+        trained = copy.deepcopy(self)  # so that a failure leaves this one as it was
+        series = trained._set_up(dataset, split[0], checked.seed) if new else self._series(dataset)
+        cells = Grid.of(trained.grid).size
+        recipe = Recipe(
+            rollout,
+            find_loss(loss or "mse"),
+            min(32, -(-_BATCH_CELLS // cells)) if batch_size is None else batch_size,
+            (4e-3 if new else 1e-3) if learning_rate is None else learning_rate,
+            gradient_checkpointing,
+        )
+        identity = f"{trained.fingerprint()}, quantile {self.quantile}"
+        trained.history, record = fit_dynamics(
+            trained._dynamics(), series, split, recipe, checked, identity
+        )
+        trained.provenance.setdefault("fits", []).append(record)
+        vars(self).update(vars(trained))
+        return self
+
+    @property
+    def grid(self) -> xr.Dataset:
+        """The model's ``lat`` and ``lon``, as a target for :func:`regrid`."""
+        self._trained()
+        return climate.grid_of(self._arrays)
+
+    def settings(self) -> dict[str, Any]:
+        """The constructor's arguments, and what the first ``fit`` found in the data."""
+        names = ("variables", "past", "patch", "width", "depth", "quantile", "perturbation")
+        return {
+            **{name: getattr(self, name) for name in names},
+            "step": None if self._seconds is None else f"{self._seconds} s",
+            "found": {"fields": self._fields, "periods": self._periods},
+        }
+
+    def state(self) -> dict[str, np.ndarray]:
+        """The grid, the scales and the weights."""
+        weights = arrays_of(self._trained())
+        return {**self._arrays, **{f"network.{key}": value for key, value in weights.items()}}
+
+    @classmethod
+    def from_stored(
+        cls, settings: Mapping[str, Any], state: Mapping[str, np.ndarray], **options: Any
+    ) -> Self:
+        """Rebuild a saved model."""
+        if fixed := sorted(options.keys() - {"perturbation"}):
+            raise ModelError(f"{', '.join(fixed)} cannot change after training; perturbation can.")
+        given = {**settings, **options}
+        found = given.pop("found")
+        model = cls(**given)
+        model._fields, model._periods = found["fields"], found["periods"]
+        model.restore(state)
+        return model
+
+    def restore(self, state: Mapping[str, np.ndarray]) -> None:
+        """Take back what :meth:`state` gave."""
+        if missing := sorted(_ARRAYS - state.keys()):
+            raise ModelError(f"The stored model lacks {', '.join(missing)}. Save it again.")
+        rest = dict(state)
+        self._arrays = {key: rest.pop(key) for key in (_ARRAYS | {"elevation"}) & rest.keys()}
+        load_arrays(self._build(0), {k.removeprefix("network."): v for k, v in rest.items()})
+
+    def inputs(self, variables: tuple[str, ...]) -> tuple[str, ...]:
+        """Every channel, whichever is wanted."""
+        return tuple(self._fields)
+
+    def outputs(self) -> tuple[str, ...]:
+        """The channels, and ``elevation`` if the training data had it."""
+        self._trained()
+        return (*self._fields, *{"elevation"} & self._arrays.keys())
+
+    def prepare(self, data: xr.Dataset, run: Run) -> _Start:
+        """Check the last states, put them on the model's grid, and normalise them."""
+        data = last_states(data, self.past, self.step, self.name)
+        fields = fields_on(data, list(self._fields), self.grid, self.name)
+        descriptions.check(fields, self._fields, self.name)
+        self._check_calendar(data)
+        values = stacked(fields)
+        states = torch.from_numpy((values - self._arrays["means"]) / self._arrays["stds"])
+        device = pick_device(run.device)
+        self._trained().to(device)
+        frame = descriptions.frame(self.grid, data, self._fields)
+        return _Start(states[None].to(device), int(times.seconds(data["time"])[-1]), frame)
+
+    def rollout(self, start: _Start, run: Run) -> Iterator[xr.Dataset]:
+        """Yield the states; see :meth:`Forecaster.rollout`. A missing point stays missing."""
+        known, states = start.states.isfinite().all(1), start.states
+        if run.rng is not None:  # the same at both times, or it would read as a tendency
+            noise = run.rng.standard_normal(known.shape, np.float32)
+            states = states + self.perturbation * torch.from_numpy(noise).to(states.device)
+        states, frame, dims = states.nan_to_num(), start.frame, Grid.of(start.frame).dims
+        if "elevation" in self._arrays:
+            frame = frame.assign(elevation=(dims, self._arrays["elevation"]))
+        for clock in itertools.count(start.clock, times.duration(self.step)):
+            with torch.no_grad():
+                state = self._advance(states, torch.tensor([clock]))
+            states = torch.cat([states[:, 1:], (state * known)[:, None]], 1)
+            values = state.where(known, torch.nan)[0].cpu().numpy()
+            values = values * self._arrays["stds"] + self._arrays["means"]
+            yield frame.assign(
+                {
+                    name: (dims, field.clip(0) if name == "tp" else field, about["attrs"])
+                    for (name, about), field in zip(self._fields.items(), values, strict=True)
+                }
+            )
+            if self.quantile is not None:
+                return
+
+    def describe(self) -> str:
+        """The name and the weights, and the quantile if the forecast is one."""
+        return super().describe() + (f", quantile {self.quantile:g}" if self.quantile else "")
+
+    def __repr__(self) -> str:
+        if self._network is None:
+            return f"<forecaster {self.name!r}: untrained>"
+        hours = times.duration(self.step) / times.HOUR
+        what = f"{', '.join(self._fields)} every {hours:g} h on {Grid.of(self.grid)}"
+        return f"<forecaster {self.name!r}: {what}>"
+
+    def _trained(self) -> Stepper:
+        if self._network is None:
+            raise ModelError("This AFNOForecaster is untrained. Call fit() first.")
+        return self._network
+
+    def _set_up(self, data: xr.Dataset, rows: np.ndarray, seed: int) -> Series:
+        """Settle all that depends on the data, from its training ``rows``."""
+        self._arrays = climate.ordered_positions(data)
+        grid, names = climate.grid_of(self._arrays), channel_names(data)
+        if self.variables is not None:
+            names = list(channels.expand(self.variables, names, "The data"))
+        if not names:
+            raise InputError(f"None of {list(data.data_vars)} varies in both time and space.")
+        self._seconds = self._seconds or times.regular_step(times.seconds(data["time"])[rows])
+        if self._seconds is None:
+            raise IntervalError(
+                "The training times have no regular spacing. Say what it is, as in "
+                "AFNOForecaster(step='6h')."
+            )
+        series = Series(data, names, grid, self.name)
+        self._fields = descriptions.describe(
+            fields_on(data.isel(time=[-1]), names, grid, self.name)
+        )
+        self._periods = climate.periods(data["time"].values, series.clock[rows])
+        pairs = series.windows(rows, 2, self._seconds, "training")
+        self._arrays |= climate.statistics(series, pairs) | descriptions.ground(data, grid)
+        self._build(seed)
+        return series
+
+    def _series(self, data: xr.Dataset) -> Series:
+        """Data to fine-tune on, checked to mean what the first data meant."""
+        last = fields_on(data.isel(time=[-1]), list(self._fields), self.grid, self.name)
+        descriptions.check(last, self._fields, self.name)
+        self._check_calendar(data)
+        return Series(data, list(self._fields), self.grid, self.name)
+
+    def _check_calendar(self, data: xr.Dataset) -> None:
+        year = climate.year_length(data["time"].values)
+        if any(times.DAY < period != year for period in self._periods):
+            raise IntervalError(
+                f"{self.name} learned the seasons of a year of {self._periods[-1] / times.DAY:g} "
+                f"days, and the data's has {year / times.DAY:g}. Use data.convert_calendar()."
+            )
+
+    def _build(self, seed: int) -> Stepper:
+        self._grid, count = Grid.of(climate.grid_of(self._arrays)), len(self._fields)
+        self.step = np.timedelta64(self._seconds, "s")
+        patch = self.patch or int(np.clip(math.ceil(math.sqrt(self._grid.size / _TOKENS)), 2, 8))
+        width = self.width or min(768, 64 * math.ceil(patch**2 * count / 32))
+        rows, columns = (patch * math.ceil(size / patch) for size in self._grid.shape)
+        forcings = len(self._arrays["fixed"]) + 2 * len(self._periods)
+        sizes = (self.past * count + forcings, count, rows, columns, patch, patch, width, 2 * width)
+        config = AFNOConfig(*sizes, depth=self.depth, groups=2)
+        self._network = Stepper(config, self.past * count, self._grid.periodic).initialize(seed)
+        return self._network
+
+    def _advance(self, states: Tensor, clock: Tensor) -> Tensor:
+        changes, fixed, waves = (
+            torch.from_numpy(values).to(states.device)
+            for values in (
+                self._arrays["changes"],
+                self._arrays["fixed"],
+                climate.cycles(clock.numpy(), self._periods, self._grid),
+            )
+        )
+        now, moves = states[:, -1], (states.diff(dim=1) / changes).flatten(1, 2)
+        x = torch.cat([now, moves, fixed.expand(len(now), -1, -1, -1), waves], 1)
+        return now + changes * self._trained()(x)
+
+    def _dynamics(self) -> Dynamics:
+        network, step = self._trained(), times.duration(self.step)
+        means, stds, changes = (self._arrays[key] for key in ("means", "stds", "changes"))
+        return Dynamics(
+            network, self._advance, network.groups(), self.past, step, means, stds, changes.ravel()
+        )

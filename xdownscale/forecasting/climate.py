@@ -1,0 +1,95 @@
+"""What a new forecaster knows before it is trained: its grid, scales, and the time of day."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import xarray as xr
+
+from xdownscale.errors import InputError
+from xdownscale.fields.times import DAY
+from xdownscale.forecasting.series import Series
+from xdownscale.grids.grid import Grid
+from xdownscale.grids.spacing import LAT_ATTRS, LON_ATTRS
+
+_MOST_PAIRS = 4000
+_YEAR_DAYS = {"360_day": 360, "noleap": 365, "365_day": 365, "all_leap": 366, "366_day": 366}
+
+
+def ordered_positions(data: xr.Dataset) -> dict[str, np.ndarray]:
+    """``lat`` and ``lon``, ordered so that neighbours in the array are neighbours on the ground."""
+    grid = Grid.of(data)
+    grid.require_cells("Training a forecaster")
+    if not grid.separable:
+        return {"lat": grid.lat, "lon": grid.lon}
+    lat, lon = grid.lat[grid.axes[0].order, 0], grid.lon[0, grid.axes[1].order]
+    return {"lat": lat[::-1].copy() if grid.lat[0, 0] > grid.lat[-1, 0] else lat, "lon": lon}
+
+
+def grid_of(positions: Mapping[str, np.ndarray]) -> xr.Dataset:
+    """The coordinates that :func:`ordered_positions` gave."""
+    return xr.Dataset(
+        coords={
+            name: (name if positions[name].ndim == 1 else ("y", "x"), positions[name], attrs)
+            for name, attrs in (("lat", LAT_ATTRS), ("lon", LON_ATTRS))
+        }
+    )
+
+
+def statistics(series: Series, pairs: np.ndarray) -> dict[str, np.ndarray]:
+    """Scales and fixed forcings, from pairs of training rows that are one step apart.
+
+    ``means`` is a map of each channel; ``stds`` the size of its departures from that; ``changes``
+    the size of one step's change, in units of ``stds``.
+    """
+    pairs = pairs[:: -(-len(pairs) // _MOST_PAIRS)]
+    sums = 0.0
+    for block in series.blocks(pairs):
+        state, change = block[:, 0].astype(float), np.diff(block, axis=1)[:, 0].astype(float)
+        terms = (np.isfinite(state), state, state**2, np.isfinite(change), change**2)
+        sums = sums + np.stack([np.nansum(term, 0, float) for term in terms])
+    count, total, squares, steps, moves = np.asarray(sums)
+    if empty := [name for name, seen in zip(series.names, steps, strict=True) if not seen.any()]:
+        raise InputError(
+            f"{', '.join(empty)} has no values at two training times in a row. Leave it out with "
+            "variables=."
+        )
+    grid = Grid.of(series.grid)
+
+    def overall(values: np.ndarray, counts: np.ndarray) -> np.ndarray:
+        sum_, weight = ((x * grid.areas).sum((1, 2), keepdims=True) for x in (values, counts))
+        return sum_ / weight
+
+    level = overall(total, count)
+    means = np.where(count > 0, total / np.maximum(count, 1), level)
+    floor = np.maximum(1e-6 * np.abs(level), 1e-30)  # for a constant field
+    stds = np.maximum(np.sqrt(overall(squares - means * total, count).clip(0)), floor)
+    changes = np.maximum(np.sqrt(overall(moves, steps)), 1e-3 * stds)
+    lat = np.radians(np.broadcast_to(grid.lat, grid.shape))
+    relief = (means - level) / np.hypot(stds, means.std((1, 2), keepdims=True))
+    unrest = np.sqrt(moves / np.maximum(steps, 1)) / changes - 1
+    fixed = [np.sin(lat), np.cos(lat), np.tanh(4 * lat), *relief, *unrest.clip(max=3)]
+    found = {"means": means, "stds": stds, "changes": changes / stds, "fixed": np.stack(fixed)}
+    return {key: value.astype(np.float32) for key, value in found.items()}
+
+
+def periods(stamps: np.ndarray, clock: np.ndarray) -> list[float]:
+    """The cycles, in seconds, that these training times show often enough to be learned."""
+    found: list[float] = [DAY, DAY / 2] if np.unique(clock % DAY).size > 2 else []
+    return found + [year_length(stamps)] * int(np.ptp(clock) > 2 * year_length(stamps) - 2 * DAY)
+
+
+def year_length(stamps: np.ndarray) -> float:
+    """The seconds in a year of the calendar of ``stamps``."""
+    return DAY * _YEAR_DAYS.get(getattr(stamps.flat[0], "calendar", ""), 365.2425)
+
+
+def cycles(clock: np.ndarray, lengths: list[float], grid: Grid) -> np.ndarray:
+    """Each cycle's sine and cosine, (time, 2 * cycle, row, column); a day's are in solar time."""
+    waves = np.empty((len(clock), 2 * len(lengths), *grid.shape), np.float32)
+    for number, length in enumerate(lengths):
+        daily = length <= DAY
+        local = clock[:, None, None] % length + daily * grid.lon * DAY / 360
+        angle = 2 * np.pi * local / length
+        size = np.cos(np.radians(grid.lat)) ** 2 if daily else 1
+        waves[:, 2 * number], waves[:, 2 * number + 1] = size * np.sin(angle), size * np.cos(angle)
+    return waves
