@@ -10,6 +10,7 @@ from xdownscale import accessor, errors
 from xdownscale._version import __version__
 from xdownscale.alerts import Rule, to_cap, to_csv, to_geojson, verify_warnings, warn, warning_table
 from xdownscale.correction import QuantileMapping, correct
+from xdownscale.cyclones import strike_probability, track_cyclones, verify_tracks
 from xdownscale.downscaling import downscale
 from xdownscale.extremes import (
     conditional_return_levels,
@@ -19,8 +20,23 @@ from xdownscale.extremes import (
     risk_ratio,
     threshold_diagnostics,
 )
-from xdownscale.forecasting import Persistence, forecast
-from xdownscale.io import load_sample, open_dataset, read_regions, read_stations, sources, to_hdf5
+from xdownscale.forecasting import (
+    Earth2StudioForecaster,
+    FunctionForecaster,
+    Persistence,
+    TorchForecaster,
+    check_forecaster,
+    forecast,
+)
+from xdownscale.io import (
+    load_sample,
+    open_dataset,
+    read_ibtracs,
+    read_regions,
+    read_stations,
+    sources,
+    to_hdf5,
+)
 from xdownscale.models import (
     Downscaler,
     Forecaster,
@@ -44,7 +60,7 @@ from xdownscale.verification import Score, scorecard, verify
 
 if TYPE_CHECKING:
     from xdownscale.downscaling import ETEPS, TerrainDownscaler, TorchDownscaler
-    from xdownscale.forecasting import FourCastNet
+    from xdownscale.forecasting import AFNOForecaster, FourCastNet
     from xdownscale.regression import (
         ConditionalGAN,
         Exceedance,
@@ -59,11 +75,14 @@ if TYPE_CHECKING:
 __all__ = [
     "ETEPS",
     "SDSM",
+    "AFNOForecaster",
     "ConditionalGAN",
     "Downscaler",
+    "Earth2StudioForecaster",
     "Exceedance",
     "Forecaster",
     "FourCastNet",
+    "FunctionForecaster",
     "Model",
     "Persistence",
     "QuantileMapping",
@@ -75,12 +94,14 @@ __all__ = [
     "Tail",
     "TerrainDownscaler",
     "TorchDownscaler",
+    "TorchForecaster",
     "UNet",
     "VNet",
     "__version__",
     "accessor",
     "accumulate",
     "aggregate",
+    "check_forecaster",
     "coarsen",
     "compare_models",
     "conditional_return_levels",
@@ -99,6 +120,7 @@ __all__ = [
     "open_dataset",
     "predict",
     "project",
+    "read_ibtracs",
     "read_regions",
     "read_stations",
     "register_model",
@@ -111,12 +133,15 @@ __all__ = [
     "screen_predictors",
     "sources",
     "standardize",
+    "strike_probability",
     "threshold_diagnostics",
     "to_cap",
     "to_csv",
     "to_geojson",
     "to_hdf5",
+    "track_cyclones",
     "verify",
+    "verify_tracks",
     "verify_warnings",
     "warn",
     "warning_table",
@@ -124,7 +149,7 @@ __all__ = [
 
 # These import torch, so they are loaded when first asked for.
 _ON_DEMAND = {
-    "forecasting": ("FourCastNet",),
+    "forecasting": ("AFNOForecaster", "FourCastNet"),
     "downscaling": ("ETEPS", "TerrainDownscaler", "TorchDownscaler"),
     "regression": (
         "ConditionalGAN",

@@ -1,15 +1,19 @@
-"""Small services that every layer may use: extras, atomic files, progress bars."""
+"""Small services that every layer may use: extras, atomic files, progress bars, delegation."""
 
 import importlib
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import wraps
 from os import PathLike
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from xdownscale.errors import MissingExtraError
+
+_Options = ParamSpec("_Options")
+_Result = TypeVar("_Result")
 
 
 def require(module: str, extra: str) -> ModuleType:
@@ -39,3 +43,15 @@ def progress_bar(total: float, description: str, *, show: bool = True, **options
     from tqdm.auto import tqdm
 
     return tqdm(total=total, desc=description, delay=2, leave=False, disable=not show, **options)
+
+
+def delegated(
+    function: Callable[Concatenate[Any, _Options], _Result],
+) -> Callable[Concatenate[Any, _Options], _Result]:
+    """A method that calls ``function`` with the object's ``_data`` as its first argument."""
+
+    @wraps(function)
+    def method(self: Any, /, *args: _Options.args, **options: _Options.kwargs) -> _Result:
+        return function(self._data, *args, **options)
+
+    return method

@@ -1,35 +1,21 @@
 """The ``.ews`` accessor: delegation, nothing else."""
 
-from collections.abc import Callable
-from functools import wraps
-from typing import Any, Concatenate, ParamSpec, TypeVar
-
 import xarray as xr
 
 from xdownscale import (
     alerts,
     correction,
+    cyclones,
     downscaling,
     extremes,
     forecasting,
+    io,
     regression,
     standard,
     verification,
 )
+from xdownscale._support import delegated
 from xdownscale.plotting import Plots
-
-_Options = ParamSpec("_Options")
-_Result = TypeVar("_Result")
-
-
-def _method(
-    verb: Callable[Concatenate[Any, _Options], _Result],
-) -> Callable[Concatenate["Accessor", _Options], _Result]:
-    @wraps(verb)
-    def method(self: "Accessor", /, *args: _Options.args, **options: _Options.kwargs) -> _Result:
-        return verb(self._data, *args, **options)
-
-    return method
 
 
 @xr.register_dataset_accessor("ews")
@@ -40,27 +26,31 @@ class Accessor:
     def __init__(self, data: xr.Dataset | xr.DataArray) -> None:
         self._data = data
 
-    standardize = _method(standard.standardize)
-    convert = _method(standard.convert)
-    crop = _method(standard.crop)
-    regrid = _method(standard.regrid)
-    coarsen = _method(standard.coarsen)
-    accumulate = _method(standard.accumulate)
-    aggregate = _method(standard.aggregate)
-    forecast = _method(forecasting.forecast)
-    downscale = _method(downscaling.downscale)
-    correct = _method(correction.correct)
-    predict = _method(regression.predict)
-    return_levels = _method(extremes.return_levels)
-    return_period = _method(extremes.return_period)
-    verify = _method(verification.verify)
-    scorecard = _method(verification.scorecard)
-    warn = _method(alerts.warn)
-    verify_warnings = _method(alerts.verify_warnings)
-    warning_table = _method(alerts.warning_table)
-    to_cap = _method(alerts.to_cap)
-    to_csv = _method(alerts.to_csv)
-    to_geojson = _method(alerts.to_geojson)
+    standardize = delegated(standard.standardize)
+    convert = delegated(standard.convert)
+    crop = delegated(standard.crop)
+    regrid = delegated(standard.regrid)
+    coarsen = delegated(standard.coarsen)
+    accumulate = delegated(standard.accumulate)
+    aggregate = delegated(standard.aggregate)
+    forecast = delegated(forecasting.forecast)
+    downscale = delegated(downscaling.downscale)
+    correct = delegated(correction.correct)
+    predict = delegated(regression.predict)
+    return_levels = delegated(extremes.return_levels)
+    return_period = delegated(extremes.return_period)
+    track_cyclones = delegated(cyclones.track_cyclones)
+    strike_probability = delegated(cyclones.strike_probability)
+    verify_tracks = delegated(cyclones.verify_tracks)
+    verify = delegated(verification.verify)
+    scorecard = delegated(verification.scorecard)
+    warn = delegated(alerts.warn)
+    verify_warnings = delegated(alerts.verify_warnings)
+    warning_table = delegated(alerts.warning_table)
+    to_cap = delegated(alerts.to_cap)
+    to_csv = delegated(alerts.to_csv)
+    to_geojson = delegated(alerts.to_geojson)
+    to_hdf5 = delegated(io.to_hdf5)
 
     @property
     def plot(self) -> Plots:

@@ -1,25 +1,9 @@
 """``data.ews.plot``: the figures, as methods that only delegate."""
 
-from collections.abc import Callable
-from functools import wraps
-from typing import Any, Concatenate, ParamSpec, TypeVar
-
 import xarray as xr
 
+from xdownscale._support import delegated
 from xdownscale.plotting import activity, climate, comparisons, cyclones, diagrams, maps, series
-
-_Options = ParamSpec("_Options")
-_Drawn = TypeVar("_Drawn")
-
-
-def _method(
-    draw: Callable[Concatenate[Any, _Options], _Drawn],
-) -> Callable[Concatenate["Plots", _Options], _Drawn]:
-    @wraps(draw)
-    def method(self: "Plots", /, *args: _Options.args, **options: _Options.kwargs) -> _Drawn:
-        return draw(self._data, *args, **options)
-
-    return method
 
 
 class Plots:
@@ -33,26 +17,28 @@ class Plots:
         self._data = data
 
     # Of a forecast
-    map = _method(maps.field_map)
-    compare = _method(comparisons.compare)
-    qq = _method(comparisons.qq)
-    scatter = _method(comparisons.scatter)
-    meteogram = _method(series.meteogram)
+    map = delegated(maps.field_map)
+    compare = delegated(comparisons.compare)
+    qq = delegated(comparisons.qq)
+    scatter = delegated(comparisons.scatter)
+    meteogram = delegated(series.meteogram)
     # Of scores
-    scores = _method(series.score_lines)
-    histogram = _method(diagrams.histogram)
-    score_map = _method(maps.score_map)
-    reliability = _method(diagrams.reliability)
-    rank_histogram = _method(diagrams.rank_histogram)
-    spectrum = _method(diagrams.spectrum)
-    taylor = _method(diagrams.taylor)
-    accuracy_activity = _method(activity.accuracy_activity)
+    scores = delegated(series.score_lines)
+    histogram = delegated(diagrams.histogram)
+    score_map = delegated(maps.score_map)
+    reliability = delegated(diagrams.reliability)
+    rank_histogram = delegated(diagrams.rank_histogram)
+    spectrum = delegated(diagrams.spectrum)
+    taylor = delegated(diagrams.taylor)
+    accuracy_activity = delegated(activity.accuracy_activity)
     # Of cyclone tracks and their scores
-    tracks = _method(cyclones.tracks)
-    central_pressure = _method(cyclones.central_pressure)
-    strike_probability = _method(cyclones.strike_map)
-    track_errors = _method(cyclones.track_errors)
+    tracks = delegated(cyclones.tracks)
+    central_pressure = delegated(cyclones.central_pressure)
+    strike_probability = delegated(cyclones.strike_map)
+    track_errors = delegated(cyclones.track_errors)
     # Of warnings
-    warnings = _method(maps.warning_map)
+    warnings = delegated(maps.warning_map)
     # Of projections and extremes
-    changes = _method(climate.changes)
+    changes = delegated(climate.changes)
+    return_curve = delegated(climate.return_curve)
+    threshold_stability = delegated(climate.threshold_stability)

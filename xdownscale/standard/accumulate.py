@@ -48,17 +48,7 @@ def accumulate(data: Data, window: Duration, *, day_start: Duration | float | No
     if axis is None:
         raise IntervalError("accumulate needs a time or lead_time coordinate, but found neither.")
     if axis not in dataset.dims:
-        along = [k for k in dataset.coords if str(k).endswith(("_start", "_end"))]
-        static = dataset[[k for k in dataset.data_vars if k == "elevation"]].drop_vars(
-            [axis, *along], errors="ignore"
-        )
-        dataset = (
-            dataset.drop_vars(static.data_vars)
-            .reset_coords(along)
-            .expand_dims(axis)
-            .set_coords(along)
-        )
-        dataset = dataset.assign(static.data_vars)
+        dataset = _as_series(dataset, axis)
     origin = _origin(dataset) if axis == "lead_time" else 0
     stamps = times.seconds(dataset[axis]) + origin
     series = [k for k, v in dataset.data_vars.items() if axis in v.dims and v.dtype.kind in "iuf"]
@@ -74,6 +64,7 @@ def accumulate(data: Data, window: Duration, *, day_start: Duration | float | No
     start, end = spans.get("tp") or spans[series[0]]
     if day_start is None and (end - start >= DAY).all():
         shift = int(start[0] - stamps[0] // DAY * DAY)
+        shift += DAY * (shift <= -DAY)  # days that were stamped at their end
     like = times.valid_times(dataset)
     edges = _edges(spans, window, length, shift, like)
     labels = edges[:-1] - shift if daily else edges[1:]
@@ -104,6 +95,14 @@ def accumulate(data: Data, window: Duration, *, day_start: Duration | float | No
         result = with_valid_time(result)
     result.attrs = with_history(dataset.attrs, f"accumulate over {window}")
     return like_input(result, data)
+
+
+def _as_series(data: xr.Dataset, axis: str) -> xr.Dataset:
+    """A single time as a series of one."""
+    fields = [name for name in data.data_vars if name != "elevation"]
+    own = [key for name in fields for key in intervals.interval_names(name) if key in data.coords]
+    series = data[fields].reset_coords(own).expand_dims(axis).set_coords(own)
+    return series.assign({name: data.variables[name] for name in data.data_vars.keys() - fields})
 
 
 def _origin(forecast: xr.Dataset) -> int:

@@ -71,7 +71,7 @@ def window(grid: Grid, region: Region, *, margin: int = 0) -> dict[Hashable, Any
             inside = in_lat & in_lon
             if margin:
                 inside |= _holding_cell(grid, region)
-            picks = [_run(inside.any(axis), margin) for axis in (1, 0)]
+            picks = [_run(np.asarray(inside.any(axis)), margin) for axis in (1, 0)]
     if not all(pick.size for pick in picks):
         raise GridError(
             f"No point of the data ({grid}) lies in the region ({region.south:g} to "

@@ -47,7 +47,7 @@ def regrid(
     """
     if method not in ("auto", *METHODS):
         raise InputError(f"Unknown method {method!r}. {choices(method, ('auto', *METHODS))}")
-    dataset = as_dataset(data)
+    dataset: xr.Dataset = as_dataset(data)
     source = Grid.of(dataset)
     source.require_cells("Regridding")
     if isinstance(target, xr.Dataset | xr.DataArray):
@@ -70,7 +70,7 @@ def regrid(
             k for k, name in recognise(standard_coordinates(dataset), {}).items() if name == "tp"
         }
     own = spatial_coords(dataset, source)
-    heights = {"elevation"} & set(own)
+    heights: set[Hashable] = {"elevation"} & set(own)
     fields = {
         name: _mapped(dataset.variables[name], mapping, floor=name in rain)
         for name in [*dataset.data_vars, *heights]
@@ -111,11 +111,13 @@ def _apply(mapping: Operator, floor: bool, values: Array) -> Array:
 
 def whole_fields(values: Any, points: int, limit: int = 1 << 24) -> Any:
     """Rechunk a dask array to whole fields, and to at most ``limit`` values at ``points`` each."""
-    room, chunks = max(1, limit // points), {values.ndim - 2: -1, values.ndim - 1: -1}
+    room = max(1, limit // points)
+    chunks: dict[int, Any] = {values.ndim - 2: -1, values.ndim - 1: -1}
     for axis in reversed(range(values.ndim - 2)):
         largest = max(values.chunks[axis], default=1) or 1
-        if largest > room:
-            chunks[axis] = room
+        if largest > room:  # split in place: a chunk that straddles two makes dask read far ahead
+            sizes = values.chunks[axis]
+            chunks[axis] = tuple(min(room, n - i) for n in sizes for i in range(0, n, room))
         room = max(1, room // largest)
     return values.rechunk(chunks)
 
