@@ -1,6 +1,6 @@
 """Fit plus apply by month, on 30 years of days x 30 x 30 of synthetic data, beside the peers."""
 
-import time
+import timeit
 import warnings
 from collections.abc import Callable
 
@@ -75,18 +75,8 @@ def contenders(
     }
 
 
-def best_of(job: Callable[[], object], runs: int) -> float:
-    """The shortest wall time. The first run pays for imports and compilers."""
-    spans = []
-    for _ in range(runs):
-        began = time.perf_counter()
-        job()
-        spans.append(time.perf_counter() - began)
-    return min(spans)
-
-
 def main() -> None:
-    """Print the times."""
+    """Print the better of two runs; the first pays for imports and compilers."""
     warnings.simplefilter("ignore")
     for name in ("tas", "pr"):
         cases = (("1981", 0), ("1981", -2), ("2071", 1))
@@ -95,7 +85,8 @@ def main() -> None:
             if name == "pr" and label.startswith("xsdba"):
                 continue  # by far the slowest; once is enough
             try:
-                print(f"{name:4}{label:22}{best_of(job, 4 if 'xdown' in label else 2):6.2f} s")
+                best = min(timeit.repeat(job, number=1, repeat=2))
+                print(f"{name:4}{label:22}{best:6.2f} s")
             except ImportError:
                 print(f"{name:4}{label:22}not installed")
 

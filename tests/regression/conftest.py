@@ -20,7 +20,7 @@ def make_world(days, seed=0):
         "time": time,
         "station": ["a", "b"],
         "lat": ("station", [40.4, 42.6]),
-        "lon": ("station", [-1.5, 0.7]),
+        "lon": ("station", [-1.4, 0.3]),
         "elevation": ("station", [10.0, 900.0], {"units": "m"}),
     }
 
@@ -51,3 +51,25 @@ def world():
 @pytest.fixture(scope="session")
 def long_world():
     return make_world(20000, seed=1)
+
+
+@pytest.fixture(scope="session")
+def region():
+    """Humidity on two levels over 3 x 5 points, and rain on 7 x 9 cells, some of them sea."""
+    rng = np.random.default_rng(0)
+    coords = {"time": xr.date_range("2001", periods=500), "level": [500, 850]}
+    coords |= {"lat": [44.0, 42, 40], "lon": [356.0, 358, 0, 2, 4]}
+    dims = tuple(coords)
+    inputs = xr.Dataset(
+        {
+            "r": (dims, rng.uniform(0, 100, (500, 2, 3, 5)), {"units": "%"}),
+            "msl": (dims[:1] + dims[2:], rng.normal(1e5, 500, (500, 3, 5)), {"units": "Pa"}),
+        },
+        coords,
+    )
+    fine = {"lat": np.linspace(40, 44, 7), "lon": np.linspace(-4, 4, 9)}
+    low = inputs["r"].sel(level=850, drop=True).assign_coords(lon=[-4, -2, 0, 2, 4]).interp(fine)
+    land = (low.lat > 41) | (low.lon > -2)
+    mean = (np.maximum(low - 40, 0) / 5 * (1 + (low.lon == 1))).where(land)  # one wet ridge
+    rain = (mean * rng.lognormal(-0.08, 0.4, (500, 1, 1))).rename("tp").assign_attrs(units="mm")
+    return SimpleNamespace(inputs=inputs, rain=rain, mean=mean, land=land)

@@ -68,7 +68,7 @@ class Mapper:
 
         return xr.apply_ufunc(
             tabulate,
-            _whole_series(data.variable),
+            whole_series(data.variable),
             input_core_dims=[[SAMPLE]],
             output_core_dims=[TABLE],
             dask="parallelized",
@@ -86,10 +86,10 @@ class Mapper:
         steps: list[tuple[int, Array, Array | None]] = []
         enough = tables["count"].values * min(0.5, 0.95 * _MIN_YEARS / tables["years"].item())
         for corrected, period in periods(dates.year, self.years if self.keeps_change else None):
-            for group in np.unique(owner[corrected]):
-                among: Array = np.flatnonzero(period & self.seasons.reach[group, dates.day])
+            for group in np.unique(owner[corrected]).tolist():
+                among = np.flatnonzero(period & self.seasons.reach[group][dates.day])
                 own = self.keeps_change and among.size >= max(enough[group], curves.MIN_VALUES)
-                index: Array = np.flatnonzero(corrected & (owner == group))
+                index = np.flatnonzero(corrected & (owner == group))
                 steps.append((group, index, among if own else None))
         return steps
 
@@ -117,7 +117,7 @@ class Mapper:
                     result[rows, index] = self._mapped(sample, now, past, wanted)
             return result.reshape(values.shape)
 
-        data = _whole_series(data)
+        data = whole_series(data)
         both = [tables[name].variable for name in ("simulated", "observed")]
         if is_lazy(data.data):
             both = [table.chunk(_shared_chunks(data, table)) for table in both]
@@ -153,7 +153,8 @@ def _blocks(series: Array, index: Array) -> Iterator[tuple[slice, Array]]:
         yield rows, np.ascontiguousarray(series[rows, index])
 
 
-def _whole_series(data: xr.Variable) -> xr.Variable:
+def whole_series(data: xr.Variable) -> xr.Variable:
+    """The data as floats, with all its times in each chunk."""
     data = data.astype(float_type(data), copy=False)
     if is_lazy(data.data) and len(data.chunksizes[SAMPLE]) > 1:
         return data.chunk({dim: -1 if dim == SAMPLE else "auto" for dim in data.dims})

@@ -1,4 +1,4 @@
-"""Figures of projected changes."""
+"""Figures of projected changes and of fitted extremes."""
 
 from typing import Any
 
@@ -6,8 +6,8 @@ import numpy as np
 import xarray as xr
 
 from xdownscale.errors import InputError
-from xdownscale.plotting.canvas import axes, colour, finish, text, with_units
-from xdownscale.plotting.selecting import select
+from xdownscale.plotting.canvas import axes, colour, finish, shown, text, with_units
+from xdownscale.plotting.selecting import only, select
 
 
 def changes(projection: xr.Dataset, *, ax: Any = None, **selection: Any) -> Any:
@@ -34,6 +34,35 @@ def changes(projection: xr.Dataset, *, ax: Any = None, **selection: Any) -> Any:
     ax.margins(y=0.25)
     title = "Mean over the points" if points else ", ".join(map(str, selection.values()))
     return finish(ax, title=title, y=with_units(change.attrs["long_name"], change.attrs["units"]))
+
+
+def return_curve(levels: xr.Dataset, *, ax: Any = None, **selection: Any) -> Any:
+    """Draw one point's result of `return_levels`, with its interval and the record's length."""
+    name = _named(levels, "_rate", "return_levels").removesuffix("_rate")
+    point = select(levels, selection).sortby("return_period")
+    (level, label), (low, _), (high, _) = (
+        shown(only(point[name + suffix], ["return_period"])) for suffix in ("", "_low", "_high")
+    )
+    ax, years = axes(ax), level["return_period"].values
+    ax.fill_between(years, low, high, color=colour(0), alpha=0.2, linewidth=0, label="interval")
+    ax.plot(years, level, "o-", color=colour(0))
+    ax.axvline(point[f"{name}_years"].values.item(), color="black", ls=":", label="record's length")
+    ax.set_xscale("log")
+    ax.set_xticks(years, [f"{period:g}" for period in years])
+    ax.minorticks_off()
+    return finish(ax, x="return period (years)", y=label)
+
+
+def threshold_stability(diagnostics: xr.Dataset, *, ax: Any = None, **selection: Any) -> Any:
+    """Draw one point's shape against the threshold, from `threshold_diagnostics`."""
+    name = _named(diagnostics, "_shape_error", "threshold_diagnostics").removesuffix("_shape_error")
+    threshold, shape, error = (
+        only(select(diagnostics[f"{name}_{key}"], selection), ["quantile"])
+        for key in ("threshold", "shape", "shape_error")
+    )
+    ax, (x, label) = axes(ax), shown(threshold)
+    ax.errorbar(x, shape, 1.96 * error, fmt="o-", color=colour(0), capsize=3)
+    return finish(ax, x=label, y="shape, with its 95% interval")
 
 
 def _named(data: xr.Dataset, suffix: str, source: str) -> str:

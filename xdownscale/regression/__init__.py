@@ -10,17 +10,32 @@ from xdownscale.regression.screening import screen_predictors
 from xdownscale.regression.sdsm import SDSM
 
 if TYPE_CHECKING:
+    from xdownscale.regression.extreme_heads import Exceedance, Quantiles, Tail
+    from xdownscale.regression.gan import ConditionalGAN
+    from xdownscale.regression.grids import UNet, VNet
     from xdownscale.regression.stations import StationCNN, StationMLP
 
 _NEED_TORCH = {
+    "ConditionalGAN": "gan",
+    "Exceedance": "extreme_heads",
+    "Quantiles": "extreme_heads",
+    "Tail": "extreme_heads",
+    "UNet": "grids",
+    "VNet": "grids",
     "StationCNN": "stations",
     "StationMLP": "stations",
 }
 
 __all__ = [
     "SDSM",
+    "ConditionalGAN",
+    "Exceedance",
+    "Quantiles",
     "StationCNN",
     "StationMLP",
+    "Tail",
+    "UNet",
+    "VNet",
     "compare_models",
     "nine_models",
     "predict",

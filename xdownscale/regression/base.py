@@ -52,11 +52,21 @@ class Batch:
 
 @dataclass(frozen=True)
 class Output:
-    """One variable of a result. With ``labels`` it takes that many of the model's outputs."""
+    """One variable of a result.
+
+    It takes one of the model's outputs, or one for each of ``labels``; or none if it is
+    ``constant``, which then names a statistic of the model's part ``climate``.
+    """
 
     name: str
     attrs: Mapping[str, Any]
     labels: xr.Variable | None = None
+    constant: str | None = None
+
+    @property
+    def size(self) -> int:
+        """The number of outputs that it takes."""
+        return 0 if self.constant else 1 if self.labels is None else self.labels.size
 
 
 class Regression(Model):
@@ -245,7 +255,7 @@ def _evaluate(
     lagged = predictors.clock.lagged(stamps.values, model.lags, first.sizes.get("init_time", 1))
     source = predictors.read(data, dates)
     own = predictors.layout["centre"]
-    count = sum(1 if output.labels is None else output.labels.size for output in model.outputs())
+    count = sum(output.size for output in model.outputs())
     size = own.size * len(model.lags) + count * grid.size
     random = members is not None or model.always_random
 
@@ -305,7 +315,8 @@ def _member_keys(data: xr.Dataset, members: int | None) -> xr.Variable:
 def _labelled(
     values: xr.Variable, model: Regression, data: xr.Dataset, members: int | None
 ) -> xr.Dataset:
-    target, space = model.target, Grid.of(model.target).dims
+    target, grid = model.target, Grid.of(model.target)
+    space = grid.dims
     kept = {*TIME_DIMS, "valid_time", *values.dims} - {*space}
     coords: dict[Any, xr.Variable] = {
         name: found for name, found in data.coords.variables.items() if name in kept
@@ -324,13 +335,18 @@ def _labelled(
     coords |= target.coords.variables
     fields, used = {}, 0
     for output in model.outputs():
-        if output.labels is None:
-            field, used = values[{"output": used}], used + 1
+        if output.constant:
+            flat = np.full(grid.size, np.nan, np.float32)
+            flat[target["sites"].values] = model.parts["climate"][output.constant].values
+            field = xr.Variable(space, flat.reshape(grid.shape))
+        elif output.labels is None:
+            field = values[{"output": used}]
         else:
-            field = values[{"output": slice(used, used + output.labels.size)}]
+            field = values[{"output": slice(used, used + output.size)}]
             dims = [output.labels.dims[0] if dim == "output" else dim for dim in field.dims]
-            field, used = xr.Variable(dims, field.data), used + output.labels.size
+            field = xr.Variable(dims, field.data)
             coords[output.labels.dims[0]] = output.labels
+        used += output.size
         order = ("init_time", "member", "time", "lead_time", ..., *space)
         field = field.transpose(*order, missing_dims="ignore")
         fields[output.name] = xr.Variable(field.dims, field.data, dict(output.attrs))

@@ -25,10 +25,12 @@ class Head:
     """Base of the heads. Raw outputs are shaped (sample, output, site), and truth (sample, site).
 
     A head with several stages has one network for each, trained in turn; ``raw`` then holds the
-    outputs of all the stages so far.
+    outputs of all the stages so far. ``pace`` multiplies the learning rate of the outputs' offsets
+    and gains, which must settle before the rest of the network starts to overfit.
     """
 
     kinds: ClassVar[dict[str, type["Head"]]] = {}
+    pace: ClassVar[float] = 15.0
 
     def __init_subclass__(cls) -> None:
         Head.kinds[cls.__name__] = cls
@@ -45,6 +47,10 @@ class Head:
             "rain": np.full(values.shape[1], attrs["name"] == "tp"),
         }
 
+    def refine(self, raw: Tensor, truth: Tensor, climate: Climate) -> dict[str, Array]:
+        """What a trained stage adds to ``climate``, from the training period's outputs so far."""
+        return {}
+
     def loss(self, raw: Tensor, truth: Tensor, climate: Climate) -> Tensor:
         """The mean loss of the last stage in ``raw``, over the truth that is not missing."""
         raise NotImplementedError(f"{type(self).__name__} must define loss.")
@@ -55,7 +61,7 @@ class Head:
 
     def outputs(self, name: str, attrs: Mapping[str, Any]) -> list[Output]:
         """The variables that :meth:`decode` gives, for a target with this name."""
-        return [Output(name, attrs)]
+        return [Output(name, {key: attrs[key] for key in attrs if key != "step_hours"})]
 
     def settings(self) -> dict[str, Any]:
         """The head in values that JSON can hold."""
@@ -70,6 +76,7 @@ class Value(Head):
     precipitation the Poisson deviance, which also gives the mean and is led less by a few storms.
     """
 
+    pace: ClassVar[float] = 1.0  # it starts close to its best
     error: str = "mean"
 
     def loss(self, raw: Tensor, truth: Tensor, climate: Climate) -> Tensor:
@@ -77,7 +84,8 @@ class Value(Head):
             pair = (self.decode(raw, climate)[:, 0], truth)
             return masked_mean(deviance, *(side / climate["spread"] + 0.1 for side in pair))
         loss = LOSSES["mse" if self.error == "mean" else self.error]
-        return masked_mean(loss, self.scores(raw, climate)[:, 0], standard(truth, climate))
+        guess = censored(self.scores(raw, climate)[:, 0], truth, climate)
+        return masked_mean(loss, guess, standard(truth, climate))
 
     def scores(self, raw: Tensor, climate: Climate) -> Tensor:
         """The guess as a standard score. The mean of rain is above zero; its median may be zero."""
@@ -101,12 +109,25 @@ def physical(scores: Tensor, climate: Climate) -> Tensor:
     return values.clamp(min=0) if climate["rain"][0] else values
 
 
+def censored(scores: Tensor, truth: Tensor, climate: Climate) -> Tensor:
+    """Scores as a loss should see them: rain under zero is zero, but on wet days keeps a slope."""
+    if not climate["rain"][0]:
+        return scores
+    under = (scores - standard(torch.zeros(()), climate)).clamp(max=0)
+    return scores - under + 0.1 * (under - under.detach()) * (truth > 0)
+
+
 def find_head(head: str | Head | Mapping[str, Any]) -> Head:
     """A head from its name, from its stored settings, or as it is."""
     if isinstance(head, Head):
         return head
+    import xdownscale.regression.extreme_heads  # noqa: F401  (it adds its kinds)
+
     if isinstance(head, Mapping) and head.get("kind") in Head.kinds:
         return Head.kinds[head["kind"]](**{k: v for k, v in head.items() if k != "kind"})
     if not isinstance(head, str) or head not in _NAMES:
-        raise InputError(f"Unknown head {head!r}. {choices(head, _NAMES)}")
+        raise InputError(
+            f"Unknown head {head!r}. {choices(head, _NAMES)} "
+            "Or pass Quantiles(), Exceedance() or Tail()."
+        )
     return Value(head)

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from xdownscale.correction.seasons import Dates
 from xdownscale.errors import InputError
+from xdownscale.fields.times import HOUR
 from xdownscale.grids.axis import Array
 from xdownscale.models import pick_device
 from xdownscale.models.storage import digest
@@ -64,7 +65,8 @@ class Learned(Regression):
         raise NotImplementedError(f"{type(self).__name__} must define features(x).")
 
     def outputs(self) -> list[Output]:
-        return self.head.outputs(self.target.attrs["name"], self.target.attrs["variable"])
+        attrs = {**self.target.attrs["variable"], "step_hours": self.predictors.clock.step / HOUR}
+        return self.head.outputs(self.target.attrs["name"], attrs)
 
     def learn(self, record: Record, options: Options) -> xr.Dataset:
         device, past = training_device(options.device), record.values[record.periods["train"]]
@@ -82,7 +84,7 @@ class Learned(Regression):
             history = history.assign_coords(step=history["step"] + steps)
             histories.append(history.assign_coords(stage=("step", [stage] * history.sizes["step"])))
             steps += int(history["step"][-1]) + 1
-            if stage + 1 < len(self.networks):
+            if type(self.head).refine is not Head.refine:
                 data.finish(network)
         self.networks.cpu()
         return xr.concat(histories, "step")
@@ -127,16 +129,17 @@ class Learned(Regression):
         return network, [Objective("loss", lambda b: self.loss(network, b, climate), groups)]
 
     def parameter_groups(self, network: nn.Module) -> list[dict[str, Any]]:
-        """AdamW's groups: only the parameters that are called weights decay."""
-        named = list(network.named_parameters())
-        return [
-            {
-                "params": [p for name, p in named if name.endswith("weight") == decays],
-                "lr": self.learning_rate,
-                "weight_decay": self.weight_decay * decays,
-            }
-            for decays in (True, False)
-        ]
+        """AdamW's groups: weights decay, and the outputs' own offsets and gains keep their pace."""
+        groups = {
+            "weights": {"lr": self.learning_rate, "weight_decay": self.weight_decay},
+            "outputs": {"lr": self.learning_rate * self.head.pace},
+            "rest": {"lr": self.learning_rate},
+        }
+        members: dict[str, list[nn.Parameter]] = {group: [] for group in groups}
+        for name, parameter in network.named_parameters():
+            own = "outputs" if name in ("last.bias", "follows") else "rest"
+            members["weights" if name.endswith("weight") else own].append(parameter)
+        return [{**groups[group], "params": members[group]} for group in groups]
 
     def climate(self, device: torch.device) -> Climate:
         """The head's statistics as tensors."""
@@ -206,11 +209,16 @@ class _Data:
         return np.array_split(rows, min(rows.size, rows.size * size // _VALIDATION_VALUES + 1))
 
     def finish(self, network: nn.Module) -> None:
-        """Keep a trained stage's outputs for the next."""
+        """Keep a trained stage's outputs, and let the head learn from them."""
         batches = (self.examples(rows) for rows in self.split(np.arange(len(self.values))))
         with torch.no_grad():
             outputs = torch.cat([network(batch.x, batch.season) for batch in batches])
         self.earlier = torch.cat([self.earlier, outputs], dim=1)
+        rows = self.record.periods["train"]
+        truth = torch.cat([self.examples(part).truth for part in self.split(rows)])
+        for name, values in self.model.head.refine(self.earlier[rows], truth, self.climate).items():
+            self.model.parts["climate"][name] = ("site", values)
+        self.climate = self.model.climate(self.device)
 
 
 def _share(options: Options, stage: int, stages: int) -> Options:

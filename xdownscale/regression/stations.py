@@ -79,7 +79,8 @@ class StationMLP(_StationNetworks):
     hidden
         The number of hidden neurons.
     head
-        What is predicted: the mean (``"mean"`` or ``"mse"``), the median (``"mae"``), or a `Head`.
+        What is predicted: the mean (``"mean"`` or ``"mse"``), the median (``"mae"``), or
+        `Quantiles`, `Exceedance` or `Tail`.
     optimizer
         ``"adam"``, or ``"lm"`` for Levenberg-Marquardt, which suits few predictors and always
         minimises the squared error.
@@ -152,7 +153,8 @@ class StationCNN(_StationNetworks):
     hidden
         The number of filters in each of two layers, and of neurons in the dense layer.
     head
-        What is predicted: the mean (``"mean"`` or ``"mse"``), the median (``"mae"``), or a `Head`.
+        What is predicted: the mean (``"mean"`` or ``"mse"``), the median (``"mae"``), or
+        `Quantiles`, `Exceedance` or `Tail`.
 
     Examples
     --------

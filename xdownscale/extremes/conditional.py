@@ -1,0 +1,155 @@
+"""What a tail that changes with the weather says: chances, levels, and the risk ratio."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from xdownscale.errors import MissingVariableError
+from xdownscale.extremes import pareto
+from xdownscale.extremes.series import checked_periods, period_coordinate
+from xdownscale.fields.units import value_in
+from xdownscale.grids.axis import Array
+from xdownscale.standard.align import match_points
+
+PARTS = ("threshold", "probability", "scale", "shape", "median")
+_HOURS_IN_YEAR = 365.2425 * 24
+
+
+def exceedance_probability(tail: xr.Dataset, value: float | str | xr.DataArray) -> xr.DataArray:
+    """The chance of passing a value, at each time and point.
+
+    Parameters
+    ----------
+    tail
+        What `predict` gives for a model with a `Tail` head.
+    value
+        In standard units or with its own; or a field in standard units, such as a return level.
+        Under a conditional threshold the chance is only a rough one, drawn through the median.
+        Under a classifier's threshold it is missing.
+
+    Examples
+    --------
+    >>> import xarray as xr
+    >>> from xdownscale.extremes import exceedance_probability
+    >>> parts = {"threshold": 30.0, "probability": 0.1, "scale": 10.0, "shape": 0.5}
+    >>> tail = xr.Dataset({f"tp_{key}": ((), x, {"units": "mm"}) for key, x in parts.items()})
+    >>> round(exceedance_probability(tail, "5 cm").item(), 3)
+    0.025
+    """
+    name = _name(tail)
+    chance = _evaluate(_chance, _level(value, tail, name), tail, name)
+    attrs = {"long_name": f"probability that {name} passes the value", "units": "1"}
+    return chance.rename(f"{name}_probability").assign_attrs(attrs)
+
+
+def risk_ratio(tail: xr.Dataset, value: float | str | xr.DataArray) -> xr.DataArray:
+    """How many times likelier it is to pass a value than in the training period as a whole.
+
+    Parameters
+    ----------
+    tail, value
+        As for `exceedance_probability`.
+
+    Examples
+    --------
+    >>> import xarray as xr
+    >>> from xdownscale.extremes import risk_ratio
+    >>> parts = {"threshold": 30.0, "probability": 0.1, "scale": 10.0, "shape": 0.5}
+    >>> tail = xr.Dataset({f"tp_{key}": x for key, x in parts.items()})
+    >>> usual = {f"tp_climate_{key}": x for key, x in (parts | {"probability": 0.01}).items()}
+    >>> round(risk_ratio(tail.assign(usual), 50).item(), 3)
+    10.0
+    """
+    name = _name(tail)
+    level = _level(value, tail, name)
+    now, usual = (_evaluate(_chance, level, tail, key) for key in (name, f"{name}_climate"))
+    ratio = (now / usual.where(usual > 0)).rename(f"{name}_risk_ratio")
+    return ratio.assign_attrs(long_name=f"risk ratio of {name} against climatology", units="1")
+
+
+def conditional_return_levels(tail: xr.Dataset, periods: float | Sequence[float]) -> xr.DataArray:
+    """The levels that would be passed once in some years, if every step were like this one.
+
+    Parameters
+    ----------
+    tail
+        What `predict` gives for a model with a `Tail` head.
+    periods
+        In years. A level under a classifier's threshold is missing.
+
+    Examples
+    --------
+    >>> import xarray as xr
+    >>> from xdownscale.extremes import conditional_return_levels
+    >>> parts = {"threshold": 30.0, "probability": 3 / 365.2425, "scale": 10.0, "shape": 0.2}
+    >>> tail = xr.Dataset({f"tp_{key}": ((), x, {"step_hours": 24}) for key, x in parts.items()})
+    >>> round(conditional_return_levels(tail, 100).item(), 2)
+    136.46
+    """
+    name, years = _name(tail), period_coordinate(checked_periods(periods))
+    described = tail[f"{name}_threshold"].attrs
+    chance = described["step_hours"] / _HOURS_IN_YEAR / years.values
+    levels = _evaluate(_quantile, xr.DataArray(chance, {"return_period": years}), tail, name)
+    levels = levels.clip(min=0) if name == "tp" else levels
+    attrs = {
+        "long_name": f"conditional return level of {name}",
+        "units": described.get("units", "1"),
+    }
+    return levels.transpose("return_period", ...).rename(name).assign_attrs(attrs)
+
+
+def _name(tail: xr.Dataset) -> str:
+    held = [str(key) for key in getattr(tail, "data_vars", ())]
+    names = [key.removesuffix("_shape") for key in held if key.endswith("_shape")]
+    names = [name for name in names if f"{name}_probability" in held]
+    if not names:
+        raise MissingVariableError(
+            f"Expected a tail's {', '.join(PARTS[:4])}, but found {held}. Pass what predict gives "
+            "for a model with head=Tail()."
+        )
+    return min(names, key=len)
+
+
+def _level(value: float | str | xr.DataArray, tail: xr.Dataset, name: str) -> Any:
+    if isinstance(value, xr.DataArray):
+        return match_points(value, tail).reset_coords(drop=True)
+    return value_in(value, tail[f"{name}_threshold"].attrs.get("units", "1"))
+
+
+def _evaluate(
+    function: Callable[..., Array], argument: Any, tail: xr.Dataset, name: str
+) -> xr.DataArray:
+    parts = [tail[f"{name}_{part}"] for part in PARTS[:4]] + [tail.get(f"{name}_median", np.nan)]
+    return xr.apply_ufunc(
+        function,
+        *parts,
+        argument,
+        dask="parallelized",
+        output_dtypes=[np.float64],
+        keep_attrs=False,
+    )
+
+
+def _body_scale(threshold: Array, probability: Array, median: Array) -> Array:
+    """The scale of the exponential that joins the median to the threshold."""
+    return np.maximum(threshold - median, 1e-6) / np.log(np.maximum(0.5 / probability, 1.1))
+
+
+def _chance(
+    threshold: Array, probability: Array, scale: Array, shape: Array, median: Array, value: Array
+) -> Array:
+    excess = value - threshold
+    rise = np.minimum(-excess / _body_scale(threshold, probability, median), 50)
+    below = np.minimum(probability * np.exp(rise), 1)
+    above = probability * pareto.survival(np.maximum(excess, 0), scale, shape)
+    return np.where(excess >= 0, above, below)
+
+
+def _quantile(
+    threshold: Array, probability: Array, scale: Array, shape: Array, median: Array, chance: Array
+) -> Array:
+    count = probability / chance
+    below = _body_scale(threshold, probability, median) * np.log(count)
+    return threshold + np.where(count >= 1, pareto.excess_once_in(count, scale, shape), below)

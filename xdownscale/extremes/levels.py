@@ -1,0 +1,265 @@
+"""The ``return_levels`` verb and its reverse."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from xdownscale.correction import records
+from xdownscale.errors import InputError, MissingVariableError, choices
+from xdownscale.extremes import pareto, peaks
+from xdownscale.extremes.peaks import Timeline
+from xdownscale.extremes.series import (
+    SIGNS,
+    by_rows,
+    checked_periods,
+    period_coordinate,
+    read_series,
+    require_shares,
+    with_points,
+)
+from xdownscale.fields import intervals, times
+from xdownscale.fields.history import with_history
+from xdownscale.fields.units import value_in
+from xdownscale.grids.axis import Array
+from xdownscale.standard.align import match_points
+from xdownscale.standard.standardize import standard_dataset
+
+Threshold = float | str | xr.DataArray
+STATUS = ("fitted", "no_data", "under_two_years", "under_ten_peaks", "no_likelihood_maximum")
+_FITTED = {  # long name and units; None for the variable's own
+    "threshold": ("threshold", None),
+    "scale": ("generalised Pareto scale", None),
+    "shape": ("generalised Pareto shape, positive for a heavy tail", "1"),
+    "rate": ("events in a year", "year-1"),
+    "peaks": ("number of events", "1"),
+    "years": ("time observed", "year"),
+    "status": ("outcome of the fit", "1"),
+}
+
+
+def return_levels(
+    data: xr.Dataset | xr.DataArray,
+    periods: float | Sequence[float],
+    *,
+    quantile: float = 0.99,
+    threshold: Threshold | Mapping[str, Threshold] | None = None,
+    separation: times.Duration = "2D",
+    tail: str = "upper",
+    annual: bool = False,
+    confidence: float = 0.95,
+) -> xr.Dataset:
+    """The levels that each station or cell passes once in some years, from peaks over a threshold.
+
+    The climate is taken to be steady, and the levels are of the data's own interval: daily totals
+    give daily levels.
+
+    Parameters
+    ----------
+    data
+        Series along ``time``, with gaps or of one season if need be.
+    periods
+        In years.
+    quantile
+        The threshold, as each point's own quantile of all its values.
+    threshold
+        A threshold instead: in standard units or with its own, or a field; or these by variable.
+    separation
+        Values over the threshold are one event until they lie further apart than this.
+    tail
+        ``"upper"``, or ``"lower"`` for the lowest values, where ``quantile`` counts downwards.
+    annual
+        Give the level that a year's extreme passes with a chance of one in the period, as a fit
+        to annual maxima does, rather than the one passed once in the period on average.
+    confidence
+        Of the intervals, which are by profile likelihood, widened for the uncertain event rate.
+
+    Returns
+    -------
+    xarray.Dataset
+        Each variable on ``return_period``, with ``_low`` and ``_high`` beside it; and its
+        ``_threshold``, ``_scale``, ``_shape``, ``_rate``, ``_peaks``, ``_years``, and a ``_status``
+        that says why a point is missing. A level under the threshold is missing too. It is lazy
+        if ``data`` is.
+
+    Examples
+    --------
+    >>> import numpy as np, xarray as xr, xdownscale as xd
+    >>> days = {"time": xr.date_range("1901", "2000-12-31")}
+    >>> amounts = np.random.default_rng(0).exponential(10, 36525)
+    >>> rain = xr.DataArray(amounts, days, name="tp", attrs={"units": "mm"})
+    >>> levels = xd.return_levels(rain, 10)
+    >>> bool(levels["tp_low"] < 10 * np.log(3652.5) < levels["tp_high"])
+    True
+    """
+    years = checked_periods(periods, above=float(annual))
+    require_shares(quantile=quantile, confidence=confidence)
+    dataset, line = read_series(data, tail)
+    sign, gap = SIGNS[tail], times.duration(separation)
+    spans = -1 / np.log1p(-1 / years) if annual else years
+    thresholds = _by_variable(threshold, dataset)
+
+    fields: dict[str, xr.Variable] = {}
+    for name, variable in dataset.items():
+        own = name not in thresholds
+        limit = xr.Variable((), np.nan) if own else sign * _threshold(thresholds[name], variable)
+        fit = partial(_levels, quantile if own else None, line, gap, spans, confidence)
+        table = by_rows(fit, variable, limit, sign, len(_FITTED) + 3 * years.size)
+        fields |= _labelled(table, variable, tail)
+    result = with_points(fields, dataset).assign_coords(return_period=period_coordinate(years))
+    rule = f"quantile {quantile:g}" if threshold is None else "a given threshold"
+    step = f"return_levels, {tail} peaks beyond {rule}, {confidence:.0%} intervals"
+    return result.assign_attrs(with_history(records.global_attrs(data), step))
+
+
+def _levels(
+    quantile: float | None,
+    line: Timeline,
+    gap: int,
+    spans: Array,
+    confidence: float,
+    values: Array,
+    limit: Array,
+) -> Array:
+    """For each row, the quantities of ``_FITTED``, the levels, and their two bounds."""
+    limit = limit if quantile is None else peaks.row_quantiles(values, quantile)
+    fit = pareto.Fit(peaks.excesses(values, limit, line.seconds, gap))
+    years = line.years(np.isfinite(values))
+    faults = [np.isnan(limit) | (years == 0), years < 1.9, fit.count < pareto.MIN_PEAKS]
+    status = np.select([*faults, np.isnan(fit.shape)], [1, 2, 3, 4])
+    rate, scale, shape = (
+        np.where(status == 0, part, np.nan)[:, None]
+        for part in (fit.count / np.maximum(years, 1), fit.scale, fit.shape)
+    )
+    counts = np.where(rate * spans >= 1, rate * spans, np.nan)
+    excess, (low, high) = (
+        pareto.excess_once_in(counts, scale, shape),
+        fit.interval(counts, confidence),
+    )
+    # The number of events is Poisson, and independent of their sizes.
+    by_rate = pareto.normal_width(confidence) * scale * counts**shape
+    by_rate /= np.sqrt(np.maximum(fit.count, 1))[:, None]
+    low, high = excess - np.hypot(excess - low, by_rate), excess + np.hypot(high - excess, by_rate)
+    levels = [limit[:, None] + part for part in (excess, low, high)]
+    return np.column_stack([limit, scale, shape, rate, fit.count, years, status, *levels])
+
+
+def _labelled(table: xr.Variable, variable: xr.DataArray, tail: str) -> dict[str, xr.Variable]:
+    name, sign, coverage = variable.name, SIGNS[tail], records.coverage(variable)
+    words, units = variable.attrs.get("long_name", name), variable.attrs.get("units", "1")
+    count = (table.sizes["column"] - len(_FITTED)) // 3
+    fields = {}
+    sides = {"": "", "_low": "lower bound of the ", "_high": "upper bound of the "}
+    for (suffix, bound), place in zip(sides.items(), (0, *(1, 2)[::sign]), strict=True):
+        start = len(_FITTED) + place * count
+        part = (sign * table[..., start : start + count]).transpose("column", ...)
+        attrs = {"long_name": f"{bound}return level of {words}", "units": units}
+        fields[f"{name}{suffix}"] = xr.Variable(("return_period", *part.dims[1:]), part.data, attrs)
+    for place, (key, (long_name, own)) in enumerate(_FITTED.items()):
+        part = table[..., place] * (sign if key == "threshold" else 1)
+        part = part.astype(np.int32) if key in ("peaks", "status") else part
+        attrs = {"long_name": f"{long_name} ({words})", "units": own or units}
+        fields[f"{name}_{key}"] = xr.Variable(part.dims, part.data, attrs)
+    fields[f"{name}_status"].attrs |= {
+        "flag_values": np.arange(len(STATUS), dtype=np.int32),
+        "flag_meanings": " ".join(STATUS),
+    }
+    known = {key: value for key, value in coverage.items() if value is not None}
+    fields[f"{name}_threshold"].attrs |= {**known, "tail": tail}
+    return fields
+
+
+def return_period(data: xr.Dataset | xr.DataArray, levels: xr.Dataset) -> xr.Dataset:
+    """How rare each value is: the mean time in years between events that reach it.
+
+    Parameters
+    ----------
+    data
+        A forecast or observations, on the points of ``levels`` and over the same interval.
+    levels
+        The result of `return_levels`.
+
+    Returns
+    -------
+    xarray.Dataset
+        ``<variable>_return_period``; lazy if ``data`` is. It is 0 where a value does not pass the
+        threshold, and infinite beyond the end of a tail that was fitted as bounded.
+
+    Examples
+    --------
+    >>> import numpy as np, xarray as xr, xdownscale as xd
+    >>> from xdownscale.extremes import return_period
+    >>> days = {"time": xr.date_range("1971", periods=9999)}
+    >>> amounts = np.random.default_rng(0).exponential(10, 9999)
+    >>> rain = xr.DataArray(amounts, days, name="tp", attrs={"units": "mm"})
+    >>> levels = xd.return_levels(rain, [2, 50])
+    >>> return_period(rain[:2].copy(data=levels["tp"]), levels)["tp_return_period"].values.round()
+    array([ 2., 50.])
+    """
+    dataset = standard_dataset(data)
+    names = [
+        name for name in dataset.data_vars if f"{name}_rate" in getattr(levels, "data_vars", ())
+    ]
+    if not names:
+        raise MissingVariableError(
+            f"The levels have no fit for any of {[*dataset.data_vars]}. Pass the whole result of "
+            "return_levels for one of them."
+        )
+    result = dataset[names].drop_vars(names)
+    for name in names:
+        variable, fitted = dataset[name], levels[f"{name}_threshold"].attrs
+        wanted = {key: fitted.get(key) for key in ("statistic", "hours")}
+        found = records.coverage(variable)
+        found["units"] = found["units"] or "1"
+        records.require_alike(
+            name, {"the data": found, "the fit": wanted | {"units": fitted["units"]}}
+        )
+        keys = [f"{name}_{key}" for key in ("threshold", "scale", "shape", "rate")]
+        fit = match_points(levels[keys], variable)
+        years = xr.apply_ufunc(
+            partial(_years_between, SIGNS[fitted["tail"]]),
+            variable.variable,
+            *(fit.variables[key] for key in keys),
+            dask="parallelized",
+            output_dtypes=[np.float64],
+        )
+        words = variable.attrs.get("long_name", name)
+        attrs = {"long_name": f"return period of {words}", "units": "year"}
+        attrs |= {k: v for k, v in variable.attrs.items() if k == "cell_methods"}
+        label = f"{name}_return_period"
+        result[label] = (years.dims, years.data, attrs)
+        moves = zip(intervals.interval_names(name), intervals.interval_names(label), strict=True)
+        result = result.rename({old: new for old, new in moves if old in result.coords})
+    result.attrs = with_history(records.global_attrs(data), "return_period")
+    return intervals.drop_unused_intervals(result)
+
+
+def _years_between(
+    sign: int, values: Array, threshold: Array, scale: Array, shape: Array, rate: Array
+) -> Array:
+    excess = sign * (values - threshold)
+    with np.errstate(divide="ignore", over="ignore"):
+        years = 1 / (rate * pareto.survival(np.maximum(excess, 0), scale, shape))
+    return np.where((excess > 0) | np.isnan(years), years, 0)
+
+
+def _by_variable(threshold: Any, dataset: xr.Dataset) -> Mapping[Any, Threshold]:
+    names = [str(name) for name in dataset.data_vars]
+    if threshold is None or isinstance(threshold, Mapping):
+        for name in set(threshold or ()) - set(names):
+            raise MissingVariableError(f"threshold= names {name!r}. {choices(name, names)}")
+        return threshold or {}
+    if len(names) > 1:
+        raise InputError(f"The data has {names}. Name one, as in threshold={{{names[0]!r}: ...}}.")
+    return {names[0]: threshold}
+
+
+def _threshold(threshold: Threshold, variable: xr.DataArray) -> xr.Variable:
+    units = variable.attrs.get("units", "1")
+    if not isinstance(threshold, xr.DataArray):
+        return xr.Variable((), value_in(threshold, units))
+    zero, one = (value_in(f"{x} {threshold.attrs.get('units', units)}", units) for x in (0, 1))
+    field = standard_dataset(threshold.drop_attrs(deep=False).rename("limit"))["limit"]
+    return match_points(field, variable).variable * (one - zero) + zero

@@ -1,0 +1,140 @@
+"""The conditional generative adversarial network."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from xdownscale.errors import GridError, InputError, choices
+from xdownscale.grids.axis import Array
+from xdownscale.grids.grid import Grid
+from xdownscale.networks.unet import Discriminator, GridNetwork
+from xdownscale.regression.base import Batch
+from xdownscale.regression.grids import GridModel
+from xdownscale.regression.heads import Climate, censored, standard
+from xdownscale.regression.learned import Examples
+from xdownscale.regression.predictors import LAGS
+from xdownscale.regression.record import Record
+from xdownscale.training.loop import seeded
+from xdownscale.training.losses import LOSSES, adversarial, fair_crps, masked_mean
+from xdownscale.training.objectives import Objective
+
+GENERATORS, CONTENT = ("unet", "vnet"), ("crps", *LOSSES)
+
+
+class ConditionalGAN(GridModel):
+    """A generator of fields that look real, given the predictors and noise.
+
+    `predict` gives one realisation, or several with ``members=``.
+
+    Parameters
+    ----------
+    generator
+        ``"unet"`` or ``"vnet"``.
+    loss
+        What ties the members to the day's truth: ``"crps"``, which also rewards the right spread,
+        or the ``"mae"`` or ``"mse"`` of their mean. It also chooses the weights that are kept.
+    adversarial_weight
+        The weight of the discriminator's verdict beside that loss.
+    width, depth, dropout, lags
+        As for `UNet`.
+
+    Examples
+    --------
+    >>> import numpy as np, xarray as xr, xdownscale as xd
+    >>> coords = {"time": xr.date_range("2001", periods=400), "lat": [40, 42], "lon": [0, 2]}
+    >>> amounts = np.random.default_rng(0).exponential(2, (400, 2, 2))
+    >>> coarse = xr.DataArray(amounts, coords, name="tp", attrs={"units": "mm"})
+    >>> model = xd.ConditionalGAN(width=8).fit(coarse, coarse, max_steps=10)
+    >>> xd.predict(coarse, model, members=3, seed=1).shape
+    (3, 400, 2, 2)
+    """
+
+    makes_members = always_random = noisy = True
+    batch_size = 16
+
+    def __init__(
+        self,
+        generator: str = "unet",
+        *,
+        loss: str = "crps",
+        adversarial_weight: float = 0.02,
+        width: int = 32,
+        depth: int = 2,
+        dropout: float = 0.0,
+        lags: Sequence[int] = LAGS,
+    ) -> None:
+        # The median's head is the one that reads an output as it is, and can give a dry day.
+        super().__init__(width=width, depth=depth, dropout=dropout, lags=lags, head="mae")
+        for value, known in ((generator, GENERATORS), (loss, CONTENT)):
+            if value not in known:
+                raise InputError(f"ConditionalGAN does not know {value!r}. {choices(value, known)}")
+        if not adversarial_weight >= 0:
+            raise InputError(f"adversarial_weight={adversarial_weight} must be 0 or more.")
+        self.generator, self.content, self.adversarial_weight = generator, loss, adversarial_weight
+        self.volume = generator == "vnet"
+
+    def settings(self) -> dict[str, Any]:
+        shared = {name: value for name, value in super().settings().items() if name != "head"}
+        own = {"generator": self.generator, "loss": self.content}
+        return {**own, "adversarial_weight": self.adversarial_weight, **shared}
+
+    def prepare(self, record: Record, seed: int) -> tuple[Array, Array]:
+        if Grid.of(record.target).is_points:
+            raise GridError("The discriminator needs a grid. For members at stations, use SDSM.")
+        self._seed = seed
+        return super().prepare(record, seed)
+
+    def _members(self, network: nn.Module, batch: Examples) -> Tensor:
+        count = 2 if network.training else 4
+        raw = network(batch.x.repeat(count, 1, 1, 1, 1), batch.season.repeat(count, 1))
+        return raw[:, 0].float().unflatten(0, (count, -1))
+
+    def _content(self, members: Tensor, truth: Tensor, climate: Climate) -> Tensor:
+        members, truth = censored(members, truth, climate), standard(truth, climate)
+        if self.content == "crps":
+            return masked_mean(fair_crps, members, truth)
+        return masked_mean(LOSSES[self.content], members.mean(dim=0), truth)
+
+    def loss(self, network: nn.Module, batch: Examples, climate: Climate) -> Tensor:
+        return self._content(self._members(network, batch), batch.truth, climate)
+
+    def objectives(self, network: nn.Module, climate: Climate) -> tuple[nn.Module, list[Objective]]:
+        assert isinstance(network, GridNetwork)
+        channels = len(self.lags) * self.parts["layout"].sizes["channel"]
+        sites, shape = torch.tensor(self.target["sites"].values), Grid.of(self.target).shape
+        with seeded(self._seed):
+            critic = Discriminator(channels, network.positions, sites, shape, 16)
+        critic.to(network.positions.device)
+        made: list[Tensor] = []  # the generator's fields, for the discriminator's turn
+
+        def verdict(values: Tensor, batch: Examples) -> Tensor:
+            scores = standard(values, climate).nan_to_num()
+            return critic(scores, batch.truth.isfinite(), batch.x)
+
+        def generator_loss(batch: Examples) -> Tensor:
+            members = self._members(network, batch)
+            fake = self.head.decode(members[0], climate)
+            made.append(fake.detach())
+            fooling = adversarial(verdict(fake, batch), real=True)
+            return self._content(members, batch.truth, climate) + self.adversarial_weight * fooling
+
+        def critic_loss(batch: Examples) -> Tensor:
+            real, fake = verdict(batch.truth, batch), verdict(made.pop(0), batch)
+            return adversarial(real, real=True) + adversarial(fake, real=False)
+
+        return nn.ModuleList([network, critic]), [
+            Objective("generator", generator_loss, self.parameter_groups(network)),
+            Objective("discriminator", critic_loss, [{"params": critic.parameters(), "lr": 1e-3}]),
+        ]
+
+    def forward(self, network: nn.Module, x: Tensor, season: Tensor, batch: Batch) -> Tensor:
+        assert isinstance(network, GridNetwork)
+        assert batch.rngs is not None
+        noise = [
+            np.stack([rng.standard_normal(shape, np.float32) for rng in batch.rngs])
+            for shape in network.noise_shapes
+        ]
+        return network(x, season, [torch.as_tensor(part, device=x.device) for part in noise])
