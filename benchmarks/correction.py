@@ -39,7 +39,12 @@ def contenders(
     def ibicus() -> object:
         from ibicus.debias import QuantileMapping
 
-        tool = QuantileMapping(mapping_type="nonparametric", detrending="no_detrending")
+        tool = QuantileMapping(
+            mapping_type="nonparametric",
+            detrending="no_detrending",
+            running_window_mode=False,
+            running_window_mode_over_years_of_cm_future=False,
+        )
         result = np.empty_like(future.values)
         for month in range(1, 13):
             picks = [(side.time.dt.month == month).values for side in (observed, past, future)]
@@ -60,30 +65,21 @@ def contenders(
             )
         return results
 
-    def xsdba() -> object:
-        from xsdba import QuantileDeltaMapping
-
-        tool = QuantileDeltaMapping.train(observed, past, kind=kind, group="time.month")
-        return tool.adjust(future).load()
-
     return {
         "xdownscale QDM": lambda: ours("qdm"),
         "xdownscale EQM": lambda: ours("eqm"),
         "ibicus EQM": ibicus,
         "python-cmethods QDM": cmethods,
-        "xsdba QDM": xsdba,
     }
 
 
 def main() -> None:
-    """Print the better of two runs; the first pays for imports and compilers."""
+    """Print the better of two runs; the first pays for imports."""
     warnings.simplefilter("ignore")
     for name in ("tas", "pr"):
         cases = (("1981", 0), ("1981", -2), ("2071", 1))
         data = [synthetic(name, *case, seed) for seed, case in enumerate(cases)]
         for label, job in contenders(*data).items():
-            if name == "pr" and label.startswith("xsdba"):
-                continue  # by far the slowest; once is enough
             try:
                 best = min(timeit.repeat(job, number=1, repeat=2))
                 print(f"{name:4}{label:22}{best:6.2f} s")

@@ -1,7 +1,7 @@
 """Return levels on 30 years of days x 20 x 20 of synthetic rain, beside the peers.
 
-Ours includes the thresholds, the declustering and the intervals. xclim fits annual maxima, without
-intervals. SciPy is given our peaks, and only fits them.
+Ours includes the thresholds, the declustering and the intervals. xclim (1.0 or later) fits annual
+maxima, without intervals. SciPy is given our peaks, and only fits them.
 """
 
 import functools
@@ -26,10 +26,10 @@ def contenders() -> dict[str, Callable[[], object]]:
     rain = xr.DataArray(values, coords | {"lon": np.arange(20.0)}, name="pr")
     rain.attrs["units"] = "mm/d"
 
-    def xclim(method: str) -> object:
-        from xclim.indices import stats
+    def xclim() -> object:
+        from xclim.compute import stats
 
-        fitted = stats.fit(rain.resample(time="YS").max(keep_attrs=True), "genextreme", method)
+        fitted = stats.fit(rain.resample(time="YS").max(keep_attrs=True), "genextreme")
         return stats.parametric_quantile(fitted, 1 - 1 / np.array(PERIODS)).load()
 
     @functools.cache
@@ -46,17 +46,17 @@ def contenders() -> dict[str, Callable[[], object]]:
 
     return {
         "xdownscale": lambda: xd.return_levels(rain, PERIODS),
-        "xclim, GEV by ML": lambda: xclim("ML"),
+        "xclim, GEV by ML": xclim,
         "SciPy, cell by cell": scipy,
     }
 
 
 def main() -> None:
-    """Print the best of a few runs; the first pays for imports."""
+    """Print the better of two runs; the first pays for imports."""
     warnings.simplefilter("ignore")
     for label, job in contenders().items():
         try:
-            print(f"{label:22}{min(timeit.repeat(job, number=1, repeat=3)):6.3f} s")
+            print(f"{label:22}{min(timeit.repeat(job, number=1, repeat=2)):6.3f} s")
         except ImportError:
             print(f"{label:22}not installed")
 
