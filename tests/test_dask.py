@@ -3,6 +3,7 @@
 import os
 
 import dask
+import dask.array
 import numpy as np
 import pytest
 import xarray as xr
@@ -59,6 +60,37 @@ def test_no_weather_is_read_until_it_is_asked_for(case, verb):
     for name in ("t2m", "tp"):
         lazy[name].data = lazy[name].data.map_blocks(refuse, meta=lazy[name].data._meta)
     VERBS[verb](lazy, fine)
+
+
+def test_a_longer_record_holds_no_more_at_once():
+    from dask.callbacks import Callback
+
+    def most_held(files):
+        grid = {"lat": np.arange(40.0, 50), "lon": np.arange(10.0, 20)}
+        coords = {"time": xr.date_range("2020", periods=72 * files, freq="h"), **grid}
+        values = dask.array.random.default_rng(0).uniform(
+            280, 290, (72 * files, 10, 10), chunks=(72, 10, 10)
+        )
+        record = xr.DataArray(values, coords, name="t2m", attrs={"units": "K"})
+        fine = {name: np.linspace(axis[0], axis[-1], 600) for name, axis in grid.items()}
+        flat = xr.DataArray(0.0, fine, name="elevation")
+        result, held = xd.downscale(record, flat, model="bilinear").data[:, 0, 0], []
+        assert result.numblocks[0] > files
+
+        def count(key, value, graph, state, worker):
+            held.append(
+                sum(
+                    np.shape(chunk)[-2:] == (10, 10)
+                    for chunk in state["cache"].values()
+                    if isinstance(chunk, np.ndarray)
+                )
+            )
+
+        with Callback(posttask=count):
+            result.compute(scheduler="synchronous")
+        return max(held)
+
+    assert most_held(16) <= most_held(4) + 2
 
 
 ARRIVALS = []

@@ -91,6 +91,7 @@ def test_mixed_levels_members_and_extremes(write, tmp_path):
     last = data.isel(lead_time=-1, member=0)
     assert (point(last.t2m_max), last.t2m_max_start) == (299, -6)
     assert last.valid_time == np.datetime64("2023-05-15T12")
+    assert_allclose(point(xd.accumulate(data.tp, "12h"))[0, -1], 9)
     assert sorted(path.name for path in tmp_path.iterdir()) == [f"gep{m}.grib2" for m in range(3)]
     data.to_netcdf(tmp_path / "saved.nc")
     xr.testing.assert_equal(xd.open_dataset(tmp_path / "saved.nc"), data)
@@ -171,3 +172,13 @@ def test_the_ifss_extremes_skip_step_0_and_lengthen(write):
         write(*(message(name, kelvin, step=step, **marks) for name, kelvin, step in steps))
     )
     assert_allclose([point(data.t2m_max), data.t2m_max_start], [[290, 295], [-3, -6]])
+
+
+def test_extremes_and_rain_on_different_steps_still_fill_a_window(write):
+    peaks = {"0-3": 290, "0-6": 293, "6-9": 299, "6-12": 299}
+    path = write(
+        *(gfs(MAXIMUM, kelvin, step, kind="max", **TWO_METRES) for step, kelvin in peaks.items()),
+        *buckets()[1::2],
+    )
+    data = xd.accumulate(xd.open_dataset(path), "12h").isel(lead_time=-1)
+    assert_allclose([point(data.t2m_max), point(data.tp)], [299, 9])

@@ -19,7 +19,6 @@ from xdownscale.errors import (
     UnitsError,
 )
 from xdownscale.fields.quantities import CHANNELS
-from xdownscale.io import to_hdf5
 
 KELVIN, METRES = {"units": "K"}, {"units": "m", "long_name": "Total precipitation"}
 DEGREES = (0.5, 0, 10, 0, -0.5, 45)
@@ -262,7 +261,7 @@ def global_state():
 
 def test_consolidated_hdf5_has_nvidias_layout_and_reads_back(tmp_path):
     state = global_state()
-    path = to_hdf5(state, tmp_path / "state.h5")
+    path = xd.to_hdf5(state, tmp_path / "state.h5")
     with h5py.File(path) as file:
         fields = file["fields"][:]
     assert fields.shape == (3, 20, 5, 8)
@@ -271,7 +270,7 @@ def test_consolidated_hdf5_has_nvidias_layout_and_reads_back(tmp_path):
     at = {"time": "2018-01-01T12", "lat": 45, "lon": 90}
     assert_allclose(data.z.sel(level=500, **at), state.z500.sel(at))
     with pytest.raises(MissingVariableError, match="tcwv"):
-        to_hdf5(state.drop_vars("tcwv"), path)
+        xd.to_hdf5(state.drop_vars("tcwv"), path)
     assert xd.open_dataset(path).sizes["time"] == 3
 
 

@@ -79,6 +79,11 @@ def test_positions(read, tmp_path):
         read(text, variable="tp", units="mm", positions={"A": (44, 12)})
 
 
+def test_a_table_cut_off_inside_a_row_is_refused(read):
+    with pytest.raises(InputError, match=r"Line 3 .* whole"):
+        read("date,A,B\n2023-05-16,1,2\n2023-05-17,1", variable="tp", units="mm")
+
+
 def test_a_dataframe():
     frame = pd.DataFrame(RAIN, pd.date_range("2023-05-16", periods=2), [7, 8])
     assert_allclose(xd.read_stations(frame, variable="tp", units="mm").tp, RAIN)

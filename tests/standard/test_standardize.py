@@ -186,3 +186,18 @@ def test_a_start_turns_a_series_into_a_forecast_in_any_calendar():
     assert_allclose(result.lead_time / np.timedelta64(1, "h"), [6, 12])
     with pytest.raises(IntervalError, match="not a date"):
         xd.standardize(field("tas", 280, "K"), init_time="05/06/2023")
+
+
+def test_what_open_mfdataset_repeats_along_time_is_static_again():
+    crs = {
+        "grid_mapping_name": "rotated_latitude_longitude",
+        "grid_north_pole_latitude": 90,
+        "grid_north_pole_longitude": 180,
+    }
+    data = field("tas", 280, "K").rename(latitude="rlat", longitude="rlon")
+    data = data.assign(
+        pole=("time", [b"", b""], crs), rlat_bnds=(("time", "rlat", "bnds"), np.zeros((2, 2, 2)))
+    )
+    result = xd.standardize(data)
+    assert "time" not in result.rlat_bnds.dims
+    assert_allclose([result.lat[0, 0], result.lon[0, 0]], [45, 11])

@@ -26,7 +26,7 @@ Variables = Mapping[Any, xr.Variable]
 def find_crs(variables: Variables) -> Hashable | None:
     """The name of the variable that describes the coordinate system, if there is one."""
     for name, variable in variables.items():
-        if variable.size == 1 and {"grid_mapping_name", "crs_wkt"} & set(variable.attrs):
+        if variable.ndim <= 1 and {"grid_mapping_name", "crs_wkt"} & set(variable.attrs):
             return name
     return None
 

@@ -56,7 +56,8 @@ def _on_one_grid(parts: list[xr.Dataset]) -> list[xr.Dataset]:
         except GridError:
             raise GridError(
                 f"The files lie on different grids: {grids[0]}, and {grid}. Open them apart and "
-                "regrid one, or choose with variables=. Join tiles first, with gdalbuildvrt."
+                "regrid one, or choose with variables=. Join tiles first, with gdalbuildvrt; "
+                "of a moving nest, take one time with time=."
             ) from None
     return moved
 

@@ -113,7 +113,7 @@ def open_file(path: Path, kind: str, group: str | None) -> xr.Dataset:
     with reading(path):
         if kind == "raster":
             require("rioxarray", "geo")
-            data = xr.open_dataset(path, engine="rasterio", lock=False)
+            data = xr.open_dataset(path, engine="rasterio", cache=False)
             _require_whole_raster(data)
         elif kind == "zarr":
             require("zarr", "zarr")
@@ -130,7 +130,7 @@ def open_file(path: Path, kind: str, group: str | None) -> xr.Dataset:
 def _decoded(path: Path, **options: object) -> xr.Dataset:
     with warnings.catch_warnings():  # both only say that decoding did what is wanted here
         warnings.filterwarnings("ignore", ".*(multiple fill values|Unable to decode time axis)")
-        return xr.open_dataset(path, decode_timedelta=False, **options)  # type: ignore[arg-type]
+        return xr.open_dataset(path, cache=False, decode_timedelta=False, **options)  # type: ignore[arg-type]
 
 
 def _only_group(path: Path) -> str:

@@ -1,10 +1,8 @@
 """Reads a text table as people and agencies save it: its header, its numbers and its dates."""
 
-import csv
 import io
 import re
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -149,76 +147,90 @@ def read_table(
             f"{path} is not text in {encoding} ({error}). Pass its encoding, such as "
             "encoding='cp1252' or 'utf-16'. For a workbook, pass pandas.read_excel(path)."
         ) from error
-    sep = sep or _separator(text)
-    rows = _rows(text, sep, path)
-    first = _header(rows, path) + 1 if columns is None else 0
-    header = list(columns or rows[first - 1][1])
-    body = [
-        (line, row) for line, row in rows[first:] if row != header and not row[0].startswith("#")
-    ]
-    if body and _are_units(body[0][1]):
-        units = body.pop(0)[1] + [""] * len(header)
+    lines = text.replace("\0", "").split("\n")
+    sep = sep or _separator(lines)
+    cells = _cells(lines, sep, path)
+    rows = [(line, _trimmed(row)) for line, *row in cells.head(500).itertuples()]
+    first = 0 if columns is not None else _header(rows, cells, path) + 1
+    header, notes = (
+        list(columns or rows[first - 1][1]),
+        [row for _, row in rows[: max(first - 1, 0)]],
+    )
+    repeated = (cells.iloc[:, : len(header)] == header[: cells.shape[1]]).all(axis=1)
+    if first < len(rows) and _are_units(rows[first][1]):
+        units, first = rows[first][1] + [""] * len(header), first + 1
         header = [_with_unit(*pair, path) for pair in zip(header, units, strict=False)]
-    usual = Counter(len(row) for _, row in body).most_common(1)[0][0] if body else 0
-    for line, row in body:
-        if any(row[len(header) :]) or (
-            len(row) < min(usual, len(header))
-            and line == rows[-1][0]
-            and _is_value(row[0])
-            and not text.endswith("\n")
-        ):
-            raise InputError(
-                f"Line {line} of {path} has {len(row)} cells under {len(header)} headings. Check "
-                "that the file is whole, and that no value holds the separator; or pass sep=."
-            )
-    padded = [(row + [""] * len(header))[: len(header)] for _, row in body]
-    cells = pd.DataFrame(padded, [line for line, _ in body], header, dtype=str)
-    cells = cells.loc[
-        :, [bool(name) or (cells.iloc[:, i] != "").any() for i, name in enumerate(header)]
+    cells = cells[~(repeated | cells[0].str.startswith("#"))].loc[
+        rows[first - 1][0] + 1 if first else 0 :
     ]
-    if cells.empty or cells.columns.has_duplicates:
-        twice = list(cells.columns[cells.columns.duplicated()])
+    if cells.empty:
+        raise InputError(f"{path} has no rows under its header.")
+    overfull = (cells.iloc[:, len(header) :] != "").any(axis=1)
+    last = cells.index[-1] == len(lines) and _is_value(cells.iloc[-1, 0]) and len(cells) > 1
+    cut_off = (
+        last and sep != " " and lines[-1].count(sep) < min(lines[-2].count(sep), len(header) - 1)
+    )
+    if overfull.any() or cut_off:
+        line = overfull.idxmax() if overfull.any() else len(lines)
         raise InputError(
-            f"{path} has two columns headed {twice[0]!r}. Rename one."
-            if twice
-            else f"{path} has no rows under its header."
+            f"Line {line} of {path} has {len(_trimmed(cells.loc[line]))} cells under {len(header)} "
+            "headings. Check that the file is whole, and that no value holds the separator; or "
+            "pass sep=."
         )
-    return Table(str(path), cells, [row for _, row in rows[: max(first - 1, 0)]], decimal, sep)
-
-
-def _separator(text: str) -> str:
-    """The mark that most of the last lines have equally often. A comma may be a decimal mark."""
-    lines = [re.sub(r'"[^"]*"', "", line) for line in text[-20_000:].splitlines() if line.strip()][
-        -50:
+    cells = cells.reindex(columns=range(len(header)), fill_value="")
+    cells = cells.set_axis(header, axis=1).loc[
+        :, (np.array(header) != "") | (cells != "").any().to_numpy()
     ]
+    if cells.columns.has_duplicates:
+        twice = cells.columns[cells.columns.duplicated()][0]
+        raise InputError(f"{path} has two columns headed {twice!r}. Rename one.")
+    return Table(str(path), cells, notes, decimal, sep)
+
+
+def _separator(lines: list[str]) -> str:
+    """The mark that most of the last lines have; a comma last, as it may be a decimal mark."""
+    last = [re.sub(r'"[^"]*"', "", line) for line in lines[-200:] if line.strip()][-50:]
     for mark in "\t;|,":
-        if sum(mark in line for line in lines) > len(lines) / 2:
+        if sum(mark in line for line in last) > len(last) / 2:
             return mark
     return " "
 
 
-def _rows(text: str, sep: str, path: Path) -> list[tuple[int, list[str]]]:
-    if sep == " ":
-        text = re.sub(r"(?m)^[ \t]+|[ \t]+$", "", text)
-    reader = csv.reader(io.StringIO(text), delimiter=sep, skipinitialspace=True)
+def _cells(lines: list[str], sep: str, path: Path) -> pd.DataFrame:
+    """Every row that is not blank, as stripped text, padded to the longest."""
+    width = max(len(line.split()) if sep == " " else line.count(sep) + 1 for line in lines)
     try:
-        rows = [
-            (reader.line_num, [cell.replace("\0", "").strip() for cell in row]) for row in reader
-        ]
-    except csv.Error as error:
-        raise InputError(f"Line {reader.line_num} of {path} is not a row ({error}).") from error
-    return [(line, row) for line, row in rows if any(row)]
+        cells = pd.read_csv(
+            io.StringIO("\n".join(lines) + "\n"),
+            sep=r"\s+" if sep == " " else sep,
+            names=range(max(width, 1)),
+            dtype=str,
+            na_filter=False,
+            skipinitialspace=True,
+            skip_blank_lines=False,
+        )
+    except ValueError as error:
+        raise InputError(f"{path} is not a table ({error}). Check its quotation marks.") from error
+    cells = cells.fillna("").apply(lambda column: column.str.strip()).set_axis(cells.index + 1)
+    return cells[(cells != "").any(axis=1)]
+
+
+def _trimmed(row: Iterable[str]) -> list[str]:
+    cells = list(row)
+    while not cells[-1]:
+        cells.pop()
+    return cells
 
 
 def _is_value(cell: str) -> bool:
     return is_number(cell) or bool(DATE.match(cell))
 
 
-def _header(rows: list[tuple[int, list[str]]], path: Path) -> int:
+def _header(rows: list[tuple[int, list[str]]], table: pd.DataFrame, path: Path) -> int:
     """The first row that is as full as the data, begins with no value, and has values under it."""
-    filled = [sum(map(bool, row)) for _, row in rows[-200:]]
+    filled = (table.tail(200) != "").sum(axis=1).tolist()
     width = max(2, int(np.median(filled or [0])) - 1)
-    for number, (_, row) in enumerate(rows[:500]):
+    for number, (_, row) in enumerate(rows):
         if sum(map(bool, row)) < width or any(DATE.match(cell) for cell in row):
             continue
         # Numbers in a header are stations' codes, beside a heading for the dates.

@@ -15,13 +15,22 @@ from xdownscale.fields.units import is_in
 
 _UNDECODED = {"_FillValue", "missing_value", "scale_factor", "add_offset"}
 _RASTER_NAMES = {"band_data", "band1", "unnamed"}
+_OUTLINES = re.compile(r"(?!time).*(_bnds|_bounds|_vertices)|vertices_.*")
 _SPAN_ATTRS = ("BeginDate", "BeginTime", "EndDate", "EndTime")
 _COVERAGE_ATTRS = ("time_coverage_start", "time_coverage_end")
 
 
 def tidy(data: xr.Dataset) -> xr.Dataset:
     """Undo each unusual layout that the data has; any other data comes back as it is."""
-    for step in (_decode, _wrf, _experiments, _raster, _reanalysis_steps, _dates_in_attributes):
+    for step in (
+        _decode,
+        _repeated,
+        _wrf,
+        _experiments,
+        _raster,
+        _reanalysis_steps,
+        _dates_in_attributes,
+    ):
         data = step(data)
     heights = [dim for dim in data.dims if data.sizes[dim] == 1 and _is_height(data, dim)]
     return data.squeeze(heights) if heights else data
@@ -49,6 +58,16 @@ def _decode(data: xr.Dataset) -> xr.Dataset:
         }
         return data.assign(dated)
     return data
+
+
+def _repeated(data: xr.Dataset) -> xr.Dataset:
+    """Take time off the cells' outlines, which ``open_mfdataset`` repeats along it."""
+    outlines = {
+        key: variable.isel(time=0)
+        for key, variable in data.data_vars.variables.items()
+        if _OUTLINES.fullmatch(str(key)) and variable.sizes.get("time")
+    }
+    return data.assign(outlines) if outlines else data
 
 
 def _experiments(data: xr.Dataset) -> xr.Dataset:
