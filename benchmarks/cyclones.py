@@ -13,7 +13,6 @@ import xarray as xr
 from scipy.ndimage import gaussian_filter
 
 import xdownscale as xd
-from xdownscale.cyclones import track_cyclones
 
 
 def synthetic():
@@ -32,7 +31,7 @@ def main(arguments=None):
     parser.add_argument("file", nargs="?")
     file = parser.parse_args(arguments).file
     data = xd.open_dataset(file).isel(time=[0]).load() if file else synthetic()
-    first, *later = timeit.repeat(lambda: track_cyclones(data), number=1, repeat=8)
+    first, *later = timeit.repeat(lambda: xd.track_cyclones(data), number=1, repeat=8)
     print(f"track_cyclones, one global field: {np.median(later):.3f} s (first call {first:.3f} s)")
 
 

@@ -11,8 +11,6 @@ import argparse
 from pathlib import Path
 
 import xdownscale as xd
-from xdownscale.cyclones import track_cyclones, verify_tracks
-from xdownscale.io import read_ibtracs
 
 BAY = (80, 5, 100, 25)
 STARTS = ["2023-05-12T00", "2023-05-12T12", "2023-05-13T00"]
@@ -26,19 +24,19 @@ def main(arguments=None):
     parser.add_argument("--members", type=int)
     parser.add_argument("--figures", type=Path)
     args = parser.parse_args(arguments)
-    era5, best = xd.open_dataset(args.era5), read_ibtracs(args.ibtracs, storms="Mocha")
-    analysed = track_cyclones(era5.ews.crop(BAY), start=best)
-    fit = verify_tracks(analysed, best)
+    era5, best = xd.open_dataset(args.era5), xd.read_ibtracs(args.ibtracs, storms="Mocha")
+    analysed = xd.track_cyclones(era5.ews.crop(BAY), start=best)
+    fit = xd.verify_tracks(analysed, best)
     print(
         f"ERA5 is {fit['position_error']:.0f} km from the best track on average. Its lowest "
         f"pressure is {analysed['msl'].min() / 100:.0f} hPa, against {best['msl'].min() / 100:.0f}."
     )
     job = {"init_time": STARTS, "region": BAY, "variables": "msl", "members": args.members}
     tracks = {
-        name: track_cyclones(era5.ews.forecast(8, model=name, seed=0, **job), start=best)
+        name: xd.track_cyclones(era5.ews.forecast(8, model=name, seed=0, **job), start=best)
         for name in args.model
     }
-    scores = verify_tracks(tracks, best)
+    scores = xd.verify_tracks(tracks, best)
     print(scores[["position_error", "msl_bias", "count"]].to_dataframe().round().to_string())
     if args.figures:
         first = tracks[args.model[0]].isel(init_time=0)

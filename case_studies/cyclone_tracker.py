@@ -13,14 +13,13 @@ import numpy as np
 import pandas as pd
 
 import xdownscale as xd
-from xdownscale.cyclones import track_cyclones
 from xdownscale.cyclones.geometry import distance
 from xdownscale.grids.sphere import unit_vectors
 
 
 def compare(path, fixes):
     era5 = xd.open_dataset(path)
-    tracks = track_cyclones(era5)
+    tracks = xd.track_cyclones(era5)
     inside = fixes["time"].isin(era5["time"].values)
     for name in ("lat", "lon"):
         inside &= fixes[name].between(era5[name].values.min(), era5[name].values.max())

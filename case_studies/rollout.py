@@ -17,7 +17,6 @@ from pathlib import Path
 import numpy as np
 
 import xdownscale as xd
-from xdownscale.forecasting import AFNOForecaster
 
 HOUR = np.timedelta64(1, "h")
 DAY, HORIZON = 24 * HOUR, 72 * HOUR
@@ -33,7 +32,7 @@ def train(series, args):
         return model
 
     models = {}
-    base = fit("pretrained", AFNOForecaster(), max_steps=args.steps)
+    base = fit("pretrained", xd.AFNOForecaster(), max_steps=args.steps)
     tuning = {"max_steps": args.tuning_steps, "seed": 1}
     fit("without rollout", copy.deepcopy(base), **tuning)
     fit("with rollout", copy.deepcopy(base), rollout=int(HORIZON // base.step), **tuning)
@@ -57,8 +56,9 @@ def main(arguments=None):
     parser.add_argument("file", type=Path)
     parser.add_argument("--validation", required=True)
     parser.add_argument("--test", required=True, type=np.datetime64)
-    parser.add_argument("--steps", type=int, default=2000)
-    parser.add_argument("--tuning-steps", type=int, default=200)
+    parser.add_argument("--every", type=int, default=1, help="start from every nth test time")
+    parser.add_argument("--steps", type=int, default=1500)
+    parser.add_argument("--tuning-steps", type=int, default=150)
     parser.add_argument("--figures", type=Path)
     parser.add_argument("--models", type=Path, help="a folder to save the models in")
     args = parser.parse_args(arguments)
@@ -67,7 +67,7 @@ def main(arguments=None):
     models = train(data.isel(time=data["time"] < args.test), args)
 
     step = models["pretrained"].step
-    starts = test["time"].values[1 : -int(HORIZON // step)]
+    starts = test["time"].values[1 : -int(HORIZON // step) : args.every]
     job = {"steps": int(HORIZON // step), "init_time": starts, "variables": "msl"}
     forecasts = {name: test.ews.forecast(model=model, **job) for name, model in models.items()}
     persistence = test.ews.forecast(model=xd.Persistence(step), **job)
@@ -78,23 +78,20 @@ def main(arguments=None):
     skill = xd.verify(forecasts, test["msl"], metrics="rmse", baseline=persistence)
     show_rmse_ratio("RMSE at 24 h over persistence's", skill, DAY)
     plain = forecasts.pop("without rollout")
-    metrics = ["rmse", "acc", "activity"]
-    scores = xd.verify(forecasts, test["msl"], metrics=metrics, baseline=plain, climatology=normal)
+    scores = xd.verify(forecasts, test["msl"], metrics="rmse", baseline=plain)
     show_rmse_ratio("RMSE at 72 h over that without rollout", scores, HORIZON)
     # Activity is the distance from the normal state, so scoring against that gives its interval.
     calm = test["msl"].copy(data=np.broadcast_to(normal.values, test["msl"].shape))
     activity = xd.verify(forecasts, calm, metrics="rmse", baseline=plain)
     show_rmse_ratio("Activity at 72 h over that without rollout", activity, HORIZON)
-    last = scores.sel(lead_time=HORIZON)
-    for name, end in [*((name, "") for name in forecasts), ("without rollout", "_baseline")]:
-        one = last if end else last.sel(forecast=name)
-        rmse, acc, own, truth = (
-            one[f"msl_{key}{end}"].item() for key in (*metrics, "truth_activity")
-        )
-        print(f"{name} at 72 h: RMSE {rmse:.0f} Pa, ACC {acc:.3f}, activity {own / truth:.3f}")
+    forecasts["without rollout"] = plain
+    metrics = ["rmse", "acc", "activity"]
+    each = xd.verify(forecasts, test["msl"], metrics=metrics, climatology=normal)
+    last = each.sel(lead_time=HORIZON, drop=True)
+    last["msl_activity"] = last["msl_activity"] / last["msl_truth_activity"]
+    print("At 72 h, with activity as a share of the truth's")
+    print(last[[f"msl_{name}" for name in metrics]].to_dataframe().round(3).to_string())
     if args.figures:
-        forecasts["without rollout"] = plain
-        each = xd.verify(forecasts, test["msl"], metrics=metrics, climatology=normal)
         each.ews.plot.accuracy_activity().figure.savefig(args.figures / "accuracy_activity.png")
     return skill
 

@@ -1,4 +1,4 @@
-"""The longer examples of the forecasting page run as they are written."""
+"""The longer examples of the forecasting pages run as they are written."""
 
 import re
 from pathlib import Path
@@ -8,21 +8,22 @@ import numpy as np
 
 import xdownscale as xd
 
-PAGE = Path(__file__).parents[2] / "docs" / "forecasting.md"
+DOCS = Path(__file__).parents[2] / "docs"
 
 
-def example(containing):
-    blocks = re.findall(r"```python\n(.*?)```", PAGE.read_text(encoding="utf-8"), re.S)
-    (block,) = (block for block in blocks if containing in block)
-    return block
+def examples(page):
+    return re.findall(r"```python\n(.*?)```", (DOCS / page).read_text(encoding="utf-8"), re.S)
 
 
-def test_the_forecaster_example(state):
-    names = {"xd": xd, "era5": state}
-    exec(example("class Relax"), names)
-    start = state.t2m[-1]
-    expected = start.mean("lon") + 0.9**8 * (start - start.mean("lon"))
+def test_the_plug_in_page():
+    names = {}
+    function, *others = examples("plug-ins.md")
+    exec(function, names)
+    start = names["data"].t2m[-1]
+    expected = start.mean() + 0.9**8 * (start - start.mean())
     np.testing.assert_allclose(names["forecast"].t2m[-1], expected, rtol=1e-5)
+    exec("\n".join(others), names)
+    assert names["forecast"].t2m[-1].std() < start.std()
 
 
 def test_the_recipe_for_confirming_weights(model, state, tmp_path, monkeypatch):
@@ -37,5 +38,5 @@ def test_the_recipe_for_confirming_weights(model, state, tmp_path, monkeypatch):
     monkeypatch.setattr(model.backbone, "forward", lambda x: x)
     monkeypatch.setattr(xd, "load_model", lambda name: model)
     names = {}
-    exec(example("2018.h5"), names)
+    exec(next(block for block in examples("forecasting.md") if "2018.h5" in block), names)
     np.testing.assert_allclose(names["rmse"], 0.5 * np.arange(1, 17), rtol=1e-5)

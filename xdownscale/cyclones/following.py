@@ -15,6 +15,7 @@ _SPEED = 70.0  # km/h by which a storm may miss its last position, if its motion
 _SWERVE = 40.0  # km/h by which it may miss the position that its motion leads to
 _WOBBLE = 120.0  # km by which a centre may jump at any time
 _MEMORY = 6 * HOUR  # over which motion is measured
+_ROUGHEST = 0.18  # past this, a dying storm has given way to the lows of the mountains
 
 #: The position of the low among those of its time, by the position of that time.
 Track = dict[int, int]
@@ -28,7 +29,7 @@ class Follower:
         self._wobble = max(_WOBBLE, spacing)
         self._step = float(np.median(np.diff(clock))) if len(clock) > 1 else 0.0
         self._patience = max(LONGEST_GAP, self._step)
-        self._free = [np.ones(len(one.msl), bool) for one in lows]
+        self._free = [one.roughness <= _ROUGHEST for one in lows]
 
     def from_scratch(self, strong: Sequence[Array], lasting: int, certain: float) -> list[Track]:
         """The tracks that are ``strong`` for ``lasting`` seconds, or once if ``certain`` Pa deep.
@@ -36,7 +37,9 @@ class Follower:
         In a shorter series they are strong throughout. Each is followed both ways from its deepest
         low, the deepest first.
         """
-        seeds = [(row, low) for row, marks in enumerate(strong) for low in np.flatnonzero(marks)]
+        seeds = [
+            (row, int(low)) for row, marks in enumerate(strong) for low in np.flatnonzero(marks)
+        ]
         seeds.sort(key=lambda seed: -self.lows[seed[0]].depth[seed[1]])
         tracks = []
         for row, low in seeds:

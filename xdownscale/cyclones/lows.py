@@ -54,9 +54,8 @@ class Finder:
         self.grid = grid
         self.radius = max(RADIUS, 3 * grid.spacing)
         self.core = self.radius * CORE / RADIUS
-        self._rows, self._columns = (
-            [axis.order for axis in grid.axes] if grid.separable else map(np.arange, grid.shape)
-        )
+        self._rows: Array = grid.axes[0].order if grid.separable else np.arange(grid.shape[0])
+        self._columns: Array = grid.axes[1].order if grid.separable else np.arange(grid.shape[1])
 
     def __call__(self, fields: Mapping[str, Array]) -> Lows:
         """``fields`` has ``msl``, and any of ``elevation``, ``vo850`` and pairs of winds."""

@@ -23,7 +23,7 @@ _VORTICITY = ("vo850", "vo", "vorticity")
 class Case(NamedTuple):
     """One series: its place along the other dimensions, its times, and any forecast start."""
 
-    index: tuple[int, ...]
+    place: tuple[int, ...]
     clock: times.Seconds
     start: int | None
     fields: Iterator[dict[str, Array]]

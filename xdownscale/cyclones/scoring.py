@@ -58,7 +58,7 @@ def verify_tracks(tracks: xr.Dataset | Mapping[str, xr.Dataset], best: xr.Datase
     111.19
     """
     several = isinstance(tracks, Mapping) and not isinstance(tracks, xr.Dataset)
-    named: Mapping[Any, Any] = tracks if several else {"": tracks}  # type: ignore[assignment]
+    named: Mapping[Any, Any] = tracks if several else {"": tracks}
     rivals = _common([checked(one, f"The tracks {name}".strip()) for name, one in named.items()])
     best, first = checked(best, "best"), rivals[0]
     forecast = "lead_time" in first.dims

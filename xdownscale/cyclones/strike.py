@@ -49,7 +49,7 @@ def strike_probability(
     tracks, target = checked(tracks, "tracks"), standard_coordinates(as_dataset(at))
     grid, axis = Grid.of(target), time_dim(tracks)
     kept = {d: n for d, n in tracks["lat"].sizes.items() if d not in ("member", "storm", axis)}
-    sizes = {**kept, **{dim: tracks.sizes.get(dim, 1) for dim in ("member", "storm", axis)}}
+    sizes = {dim: tracks.sizes.get(dim, 1) for dim in (*kept, "member", "storm", axis)}
     where = sphere.unit_vectors(
         *(tracks.variables[k].set_dims(sizes).values for k in ("lat", "lon"))
     )

@@ -78,7 +78,7 @@ def track_cyclones(
         )
     weather = Weather(data)
     finder = Finder(weather.grid)
-    known = start if start is None or _is_positions(start) else checked(start, "start=")  # type: ignore[arg-type]
+    known = None if start is None else _known(start)
     cases: dict[tuple[int, ...], dict[Hashable, Path]] = {}
     labels = _Labels()
     with progress_bar(weather.size, "tracking", unit="field") as bar:
@@ -92,10 +92,10 @@ def track_cyclones(
                 strong = [_is_storm(one, depth, max_latitude) for one in lows]
                 tracks = follower.from_scratch(strong, lasting, 2 * depth)
                 paths = [_path(track, follower) for track in tracks]
-                cases[case.index] = labels.assign(paths, case.clock)
+                cases[case.place] = labels.assign(paths, case.clock)
             else:
                 found = _from_known(known, follower, finder, case.start)
-                cases[case.index] = {name: _path(track, follower) for name, track in found}
+                cases[case.place] = {name: _path(track, follower) for name, track in found}
     result = _dataset(cases, weather)
     if isinstance(known, xr.Dataset) and "name" in known.variables and result.sizes["storm"]:
         result.coords["name"] = known["name"].sel(storm=result["storm"]).variable
@@ -104,13 +104,13 @@ def track_cyclones(
     return result
 
 
-def _is_positions(start: Any) -> bool:
+def _known(start: Any) -> Any:
     if isinstance(start, xr.Dataset) or not isinstance(start, Mapping):
-        return False
+        return checked(start, "start=")
     for name, place in start.items():
         if np.shape(place) != (2,) or not (abs(place[0]) <= 90 and np.isfinite(place[1])):
             raise InputError(f"start= puts {name!r} at {place!r}; expected (lat, lon) in degrees.")
-    return True
+    return start
 
 
 def _is_storm(lows: Lows, depth: float, max_latitude: float) -> Array:
@@ -180,20 +180,22 @@ class _Labels:
         return {numbers[track]: path for track, path in enumerate(paths)}
 
 
-def _dataset(cases: Mapping[tuple[int, ...], Mapping[Hashable, Path]], weather: Weather) -> Any:
+def _dataset(
+    cases: Mapping[tuple[int, ...], Mapping[Hashable, Path]], weather: Weather
+) -> xr.Dataset:
     names = list(dict.fromkeys(name for paths in cases.values() for name in paths))
     places = {name: place for place, name in enumerate(names)}
     *shape, length = weather.sizes.values()
-    values = np.full((len(ATTRS), *shape, len(names), length), np.nan)
+    values: Any = np.full((*shape, len(names), len(ATTRS), length), np.nan)
     west = 0 if weather.grid.lon.max() > 180 and weather.grid.lon.min() >= 0 else -180
     for index, paths in cases.items():
         for name, path in paths.items():
             lat, lon = sphere.to_degrees(path[:3])
-            values[:, *index, places[name]] = lat, continuous(lon, west), *path[3:]
+            values[*index, places[name]] = lat, continuous(lon, west), *path[3:]
     *others, axis = weather.sizes
     fields = {
         name: ((*others, "storm", axis), field, attrs)
-        for (name, attrs), field in zip(ATTRS.items(), values, strict=True)
+        for (name, attrs), field in zip(ATTRS.items(), np.moveaxis(values, -2, 0), strict=True)
         if name != "wind" or "u10" in weather.fields
     }
     return xr.Dataset(fields, {**weather.coords, "storm": np.array(names or np.zeros(0, int))})

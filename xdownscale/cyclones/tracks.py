@@ -77,10 +77,8 @@ def interpolate(clock: Array, where: Array, values: Array, wanted: Array, gap: f
             found.append(np.full((len(series), *wanted.shape), np.nan))
             continue
         known = known[np.argsort(clock[known], kind="stable")]
-        before, after = (
-            known.take(np.searchsorted(clock[known], wanted, side) - back, mode="clip")
-            for side, back in (("right", 1), ("left", 0))
-        )
+        before = known.take(np.searchsorted(clock[known], wanted, "right") - 1, mode="clip")
+        after = known.take(np.searchsorted(clock[known], wanted), mode="clip")
         span = clock[after] - clock[before]
         inside = (clock[before] <= wanted) & (wanted <= clock[after]) & (span <= gap)
         share = (wanted - clock[before]) / np.maximum(span, 1)

@@ -110,7 +110,9 @@ class TorchForecaster(Forecaster):
             raise ModelError(f"Expected a torch.nn.Module, not {module!r}. See FunctionForecaster.")
         names = [variables] if isinstance(variables, str) else variables
         self.channels = tuple(map(channels.standard_name, names))
-        self._means, self._stds = (np.float32(x).reshape(-1, 1, 1) for x in (means, stds))  # type: ignore[arg-type]
+        self._means, self._stds = (
+            np.asarray(x, np.float32).reshape(-1, 1, 1) for x in (means, stds)
+        )
         sizes = {len(self._means), len(self._stds)} - {1, len(self.channels)}
         if sizes or not (self._stds > 0).all() or past < 1:
             raise InputError(

@@ -168,7 +168,7 @@ class AFNOForecaster(Forecaster):
             (4e-3 if new else 1e-3) if learning_rate is None else learning_rate,
             gradient_checkpointing,
         )
-        identity = f"{trained.fingerprint()}, quantile {self.quantile}"
+        identity = f"weights {trained.fingerprint()}, step {trained.step}"
         trained.history, record = fit_dynamics(
             trained._dynamics(), series, split, recipe, checked, identity
         )

@@ -127,10 +127,11 @@ def _value_faults(result: xr.Dataset) -> Iterator[str]:
 
 def _same(one: xr.Dataset, other: xr.Dataset) -> bool:
     """Equal within a thousandth of each field's spread, which a GPU's arithmetic keeps to."""
-    return all(
-        np.allclose(one[name].transpose(*field.dims), field, 1e-6, 1e-3 * float(field.std()), True)
-        for name, field in other.data_vars.items()
-    )
+    for name, field in other.data_vars.items():
+        slack = 1e-3 * np.nan_to_num(float(field.std()))
+        if not np.allclose(one[name].transpose(*field.dims), field, 1e-6, slack, equal_nan=True):
+            return False
+    return True
 
 
 def _random_states() -> dict[str, bytes]:

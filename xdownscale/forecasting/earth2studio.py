@@ -188,7 +188,8 @@ class Earth2StudioForecaster(Forecaster):
                         f"{found.flat[0]:g} h. Use data.ews.accumulate('{channel.hours}h')."
                     )
         order = [list(fields).index(channel.name) for channel in wanted]
-        values = stacked(fields)[:, order] / np.float32([[[channel.scale]] for channel in wanted])
+        scales = np.array([channel.scale for channel in wanted], np.float32)
+        values = stacked(fields)[:, order] / scales[:, None, None]
         space = dict.fromkeys(coords["lat"].dims + coords["lon"].dims)
         dims = ("time", "lead_time", "variable", *space)
         attrs = getattr(declared, "attrs", {})

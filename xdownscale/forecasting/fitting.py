@@ -149,13 +149,7 @@ def fit_dynamics(
         parts = np.array_split(held, -(-len(held) // recipe.batch_size))
         return sum(float(loss(part)) * len(part) for part in parts) / len(held)
 
-    seen = hashlib.sha256(series.read(np.array([split[0][0], split[1][-1]])).tobytes())
-    seen.update(b"".join(series.clock[rows].tobytes() for rows in split))
-    name = getattr(recipe.loss, "__name__", type(recipe.loss).__name__)
-    identity += (
-        f", data {seen.hexdigest()[:12]}, rollout {first} to {last}, loss {name}, "
-        f"batch {recipe.batch_size}, rate {recipe.learning_rate:g}"
-    )
+    identity += f", {_identity(series, split, recipe, areas)}"
     groups = [{**group, "lr": group["lr"] * recipe.learning_rate} for group in dynamics.groups]
     goal = RotatedObjective("loss", loss, groups)
     history = train(Task(dynamics.network, [goal], sample, validate, identity=identity), options)
@@ -169,3 +163,14 @@ def fit_dynamics(
         "seed": options.seed,
     }
     return history, record
+
+
+def _identity(series: Series, split: Sequence[np.ndarray], recipe: Recipe, areas: Tensor) -> str:
+    """What a checkpoint must agree on. A loss is known by its value, as names can be alike."""
+    seen = hashlib.sha256(series.read(np.array([split[0][0], split[1][-1]])).tobytes())
+    seen.update(b"".join(series.clock[rows].tobytes() for rows in split))
+    probe = torch.ones_like(areas).expand(1, len(series.names), -1, -1)
+    return (
+        f"data {seen.hexdigest()[:12]}, rollout {recipe.horizons}, batch {recipe.batch_size}, "
+        f"loss {float(recipe.loss(probe, 3.5 * probe).mean()):.4g}, rate {recipe.learning_rate:g}"
+    )

@@ -20,7 +20,9 @@ from xdownscale.forecasting.starts import Starts
 from xdownscale.grids.regions import Region
 from xdownscale.models import Forecaster, Run, resolve
 from xdownscale.standard.containers import Data, as_dataset, is_lazy, like_input
+from xdownscale.standard.coordinates import standard_coordinates
 from xdownscale.standard.crop import cut
+from xdownscale.standard.variables import recognise
 
 MARGIN = 16  # cells kept round a region: as far as a downscaled value can depend on
 DEFAULT_VARIABLES = (*TEMPERATURES, "tp", "elevation")
@@ -58,7 +60,8 @@ def forecast(
         16 cells that downscaling needs.
     variables
         Names such as ``"t2m"``, ``"z500"``, ``"z"`` (every level) or ``"all"``. By default
-        temperature, ``tp`` and the model's ``elevation``, as far as the model has them.
+        temperature, ``tp`` and the model's ``elevation``, as far as the model has them; if it
+        has neither of the first two, all that it has.
     members
         The size of an ensemble, each member from a perturbed start. If ``data`` has members of
         its own, each of them gets this many.
@@ -95,7 +98,7 @@ def forecast(
         )
     if members and seed is None:
         seed = int(np.random.default_rng().integers(2**32))
-    run = Run(_wanted(variables, forecaster), device)
+    run = Run(_wanted(variables, forecaster, dataset), device)
     starts = Starts(dataset, init_time, forecaster, run.variables)
     given = 1 if starts.members is None else starts.members.size
     shape = (starts.stamps.size, given * (members or 1), steps)
@@ -126,9 +129,15 @@ def forecast(
     return like_input(result, data)
 
 
-def _wanted(variables: str | Iterable[str] | None, model: Forecaster) -> tuple[str, ...]:
+def _wanted(
+    variables: str | Iterable[str] | None, model: Forecaster, data: xr.Dataset
+) -> tuple[str, ...]:
     offered = model.outputs()
     if variables is None:
+        if offered is None:
+            held = tuple(recognise(standard_coordinates(data), {}).values())
+            if (fields := set(held) - {"elevation"}) and fields.isdisjoint(DEFAULT_VARIABLES):
+                return held
         defaults = tuple(name for name in DEFAULT_VARIABLES if offered is None or name in offered)
         return offered if offered and set(defaults) <= {"elevation"} else defaults
     given = [variables] if isinstance(variables, str) else variables

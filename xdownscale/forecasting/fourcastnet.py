@@ -191,7 +191,7 @@ class FourCastNet(Forecaster):
             scales=np.ones(len(means)),
         )
         series = Series(dataset, self.channels, self.grid, self.name)
-        identity = str(self.fingerprint())
+        identity = f"weights {self.fingerprint()}"
         self.history, record = fit_dynamics(dynamics, series, split, recipe, checked, identity)
         self.backbone, self._fingerprint = network, None
         self.provenance.setdefault("fits", []).append(record)

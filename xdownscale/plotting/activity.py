@@ -22,16 +22,18 @@ def accuracy_activity(
     quantity = one_score(scores, variable, "acc").attrs["quantity"]
     if scores.sizes.get("lead_time", 0) < 1:
         raise InputError("This figure follows scores along lead_time. Verify with by='lead_time'.")
-    names = [f"{quantity}_{score}" for score in ("acc", "activity", "truth_activity")]
+    names = [f"{quantity}_{score}" for score in ("acc", "activity")]
     lines = [
-        (style, *(only(one, ["lead_time"]) for one in arrays))
-        for style, arrays in rivals(scores, list(names), selection)
+        (style, only(acc, ["lead_time"]), only(activity, ["lead_time"]))
+        for style, (acc, activity) in rivals(scores, list(names), selection)
     ]
+    seen = next(rivals(scores, [f"{quantity}_truth_activity"], selection))[1][0]
+    truth = only(seen, ["lead_time"])
     relative = f"{quantity}_acc_baseline" in scores
     reference = lines[-1][1].values
     ax = axes(ax)
     ax.axvline(0, color=TRUTH, linewidth=0.8)
-    for style, acc, activity, truth in lines:
+    for style, acc, activity in lines:
         x = 100 * (activity.values / truth.values - 1)
         y = 100 * (acc.values - reference) / np.abs(reference) if relative else acc.values
         ax.plot(x, y, ".-", markersize=4, **style)

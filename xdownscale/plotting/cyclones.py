@@ -37,7 +37,7 @@ def tracks(
     A dot marks where each track begins. ``elevation`` adds coasts, and ``regions`` outlines.
     """
     data = _chosen(data, selection)
-    drawing = Map(ax, _box(data))
+    drawing = Map(ax, _box([track for _, track in _lines(data, best)]))
     _draw(drawing, data, best, elevation, regions)
     return drawing.finish(_period(data), None)
 
@@ -54,7 +54,7 @@ def strike_map(
 ) -> Any:
     """Map the share of members whose centre passes within ``radius``; otherwise as `tracks`."""
     data = _chosen(data, selection)
-    box = _box(data)
+    box = _box([track for _, track in _lines(data, best)])
     step = max(box.east - box.west, box.north - box.south) / 250
     points = {
         "lat": np.arange(box.south, box.north, step),
@@ -117,8 +117,11 @@ def _chosen(data: xr.Dataset, selection: dict[str, Any]) -> xr.Dataset:
     return data
 
 
-def _box(data: xr.Dataset) -> Region:
-    lat, lon = (data[key].values[data["lat"].notnull().values] for key in ("lat", "lon"))
+def _box(parts: list[xr.Dataset]) -> Region:
+    lat, lon = (
+        np.concatenate([one[key].values[one["lat"].notnull().values] for one in parts])
+        for key in ("lat", "lon")
+    )
     span = Axis(np.unique(np.rint(lon) % 360), longitude=True).values
     west, east = span[[0, -1]] - 360 * (span[0] > 180)
     margin = min(_MARGIN, (360 - east + west) / 2)
@@ -143,7 +146,7 @@ def _draw(drawing: Map, data: xr.Dataset, best: Any, elevation: Any, regions: An
     drawing.terrain(xr.DataArray(), elevation)
     drawing.outlines(regions)
     if ax.get_legend_handles_labels()[0]:
-        ax.legend(fontsize="small", framealpha=0.8)
+        ax.legend(loc="upper left", fontsize="small", framealpha=0.8)
 
 
 def _lines(
@@ -165,7 +168,7 @@ def _lines(
     if best is not None:
         stamps = np.unique(stamps_of(data).values[stamps_of(data).notnull().values])
         where, msl = known_at(checked(best, "best"), times.seconds(stamps))[1]
-        box, label = _box(data), "best track"
+        box, label = _box([data]), "best track"
         for lat, lon, pressure in zip(*sphere.to_degrees(where), msl, strict=True):
             if np.logical_and(*box.spans(Grid(lat, lon, ("time",)))).any():
                 fields = {"lat": ("time", lat), "lon": ("time", lon), "msl": ("time", pressure)}

@@ -1,0 +1,123 @@
+"""The adapter, on Earth2Studio's own persistence model and on stand-ins for its two interfaces."""
+
+import importlib.util
+from collections import OrderedDict
+
+import numpy as np
+import pytest
+import xarray as xr
+
+from tests.forecasting.waves import waves
+from xdownscale.errors import IntervalError, MissingVariableError, ModelError
+from xdownscale.forecasting import Earth2StudioForecaster, check_forecaster
+
+HOUR = np.timedelta64(1, "h")
+GRID = OrderedDict(lat=np.linspace(60, -60, 5), lon=np.arange(12) * 30.0)
+
+
+@pytest.fixture
+def data():
+    """Stored unlike the model's grid, with rain in mm."""
+    wave = (waves(10)["msl"] - 101000).drop_attrs(deep=False) / 500
+    fields = {
+        "t2m": (10 + wave).assign_attrs(units="degC"),
+        "u10": wave.assign_attrs(units="m/s"),
+        "z": (5e4 + wave.expand_dims(level=[500])).assign_attrs(units="m2 s-2"),
+        "tp": (4 + wave).assign_attrs(units="mm"),
+    }
+    turned = xr.Dataset(fields).assign_coords(lon=(wave["lon"] + 180) % 360 - 180)
+    return turned.sortby(["lat", "lon"]).ews.standardize(accumulation="6h")
+
+
+def on_model_grid(field):
+    return field.assign_coords(lon=field["lon"] % 360).sel(GRID).values
+
+
+@pytest.mark.skipif(not importlib.util.find_spec("earth2studio"), reason="needs earth2studio")
+@pytest.mark.parametrize("history", [1, 2])
+def test_the_real_persistence_model(data, history):
+    from earth2studio.models.px import Persistence
+
+    model = Earth2StudioForecaster(Persistence(["z500", "u10m", "tp06", "t2m"], GRID, history))
+    forecast = data.ews.forecast(3, model=model, variables="all", init_time="2020-01-02")
+    assert (forecast["lead_time"] / HOUR).values.tolist() == [6, 12, 18]
+    for name, field in data.sel(time="2020-01-02T00").items():
+        np.testing.assert_allclose(forecast[name], [on_model_grid(field)] * 3, rtol=1e-6)
+    assert forecast["tp_start"].values.tolist() == [-6] * 3
+    check_forecaster(model, data)
+
+
+class Tensors:
+    """The interface before version 1. Each step adds 1 mm of rain, in metres, and some noise."""
+
+    noise = 0.0
+
+    def input_coords(self):
+        names = np.array(["tp06", "u10m"])
+        return OrderedDict(
+            batch=np.empty(0), lead_time=np.array([0 * HOUR]), variable=names, **GRID
+        )
+
+    def output_coords(self, coords):
+        return OrderedDict(coords, lead_time=coords["lead_time"] + 6 * HOUR)
+
+    def to(self, device):
+        return self
+
+    def set_rng(self, seed):
+        self.noise = np.random.default_rng(seed).normal()
+
+    def create_iterator(self, x, coords):
+        assert list(coords) == ["time", "lead_time", "variable", "lat", "lon"]
+        while True:
+            yield x, coords
+            x = x + x.new_tensor([0.001, self.noise])[:, None, None]
+            coords = self.output_coords(coords)
+
+
+def test_the_tensor_interface(data):
+    model = Earth2StudioForecaster(Tensors())
+    forecast = data.ews.forecast(2, model=model)
+    np.testing.assert_allclose(forecast["tp"][1], on_model_grid(data["tp"][-1]) + 2, rtol=1e-5)
+    check_forecaster(model, data)
+    with pytest.raises(IntervalError, match="accumulate"):
+        data.assign_coords(tp_start=data["tp_start"] / 6).ews.forecast(model=model)
+    with pytest.raises(MissingVariableError, match="lacks u10"):
+        data.drop_vars("u10").ews.forecast(model=model)
+    with pytest.raises(ModelError, match="loaded Earth2Studio"):
+        Earth2StudioForecaster(Tensors)
+
+
+class Forced:
+    """The DataArray interface. Each pass adds the wind that it is given to the temperature."""
+
+    def declare(self, name):
+        coords = {"lead_time": [0 * HOUR], "variable": [name], **GRID}
+        return xr.DataArray(np.empty((0, 1, 1, 5, 12)), coords, ("batch", *coords))
+
+    def input_coords(self):
+        return self.declare("t2m")
+
+    def forcing_coords(self):
+        return self.declare("u10m")
+
+    def output_coords(self, x):
+        return x.assign_coords(lead_time=x["lead_time"] + 6 * HOUR)
+
+    def to(self, device):
+        return self
+
+    def create_iterator(self, x, wind):
+        while True:
+            assert wind["lead_time"].item() == x["lead_time"].item()
+            x = self.output_coords(x + wind.values)
+            wind = yield x
+
+
+def test_a_forced_model_is_sent_each_time_that_it_needs(data):
+    model = Earth2StudioForecaster(Forced(), forcing=data)
+    forecast = data.ews.forecast(3, model=model, init_time=data["time"].values[2])
+    expected = data["t2m"][2] + data["u10"][2:5].sum("time")
+    np.testing.assert_allclose(forecast["t2m"][-1], on_model_grid(expected), rtol=1e-6)
+    with pytest.raises(IntervalError, match="needs one state"):
+        data.ews.forecast(3, model=Earth2StudioForecaster(Forced()))
