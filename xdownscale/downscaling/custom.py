@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from xdownscale.downscaling.batch import Batch
-from xdownscale.downscaling.learned import Learned
+from xdownscale.downscaling.learned import KINDS, Learned
 from xdownscale.downscaling.scene import Scene
 from xdownscale.downscaling.tiling import Piece, Predict
 from xdownscale.errors import ModelError
@@ -66,11 +66,11 @@ class ImageDownscaler(Learned):
         rise = (tile.rise * self.elevation).expand(batch.size, -1, -1)
         nothing = torch.zeros_like(rise)
         rain = tile.smooth(cells["tp"]).relu() if "tp" in cells else nothing
-        made = []
-        for name in [name for name in cells if name != "tp"] or [None]:
+        made: list[Pass] = []
+        for name in [name for name in cells if name != "tp"] or [""]:
             guesses = {"tp": rain} if "tp" in cells and not made else {}
             contrast = nothing
-            if name is not None:
+            if name:
                 around = blur(cells[name], torch.ones_like(cells[name][:1]), 2)
                 contrast = tile.smooth(cells[name] - around)
                 guesses[name] = tile.smooth(cells[name]) - LAPSE_RATE * rise
@@ -128,7 +128,7 @@ class TorchDownscaler(ImageDownscaler):
     5
     """
 
-    trained = True  # only its owner knows
+    learned = frozenset(KINDS)  # only its owner knows
 
     def __init__(self, module: nn.Module, *, reach: int) -> None:
         if not isinstance(module, nn.Module) or reach < 0:

@@ -95,16 +95,16 @@ def downscale(
     surface = read_surface(elevation, land=land, resolution=resolution)
     own_height = on_grid(dataset["elevation"], source) if "elevation" in dataset.variables else None
     placement = place(source, own_height, surface)
-    method.check(placement.scene, gridded=not surface.grid.is_points)
+    method.check(placement.scene, names, gridded=not surface.grid.is_points)
     heated = method.uses_heights and names != ["tp"]
     levelling = level(placement.scene, placement.own_height) if heated else None
     stations = None if at is None else _stations(at, surface)
 
-    if conserve is None or stations is not None:
+    if conserve is None:
         conserve = method.conserves
     if members is not None and seed is None:
         seed = secrets.randbits(31)
-    request = Request(conserve and not surface.grid.is_points, tile, device)
+    request = Request(conserve and stations is None and not surface.grid.is_points, tile, device)
     target = stations or surface
     job = Job(method, placement, levelling, stations, target.grid, request, members, seed or 0)
     fields: dict[Hashable, xr.Variable] = dict(job.run(dataset, source, names))

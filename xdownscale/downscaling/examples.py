@@ -18,6 +18,7 @@ from xdownscale.downscaling.surface import on_grid, read_surface
 from xdownscale.downscaling.tiling import Box, Piece
 from xdownscale.errors import IntervalError, MissingVariableError
 from xdownscale.fields import intervals, times
+from xdownscale.fields.atmosphere import LAPSE_RATE
 from xdownscale.grids.axis import Array
 from xdownscale.grids.grid import Grid
 from xdownscale.grids.sphere import KM_PER_DEGREE
@@ -37,6 +38,7 @@ class Example:
     truth: dict[str, Tensor]
     weight: Tensor
     source: "Source"
+    exact: bool = True  # whether the coarse temperatures are the truth's own cell means
 
 
 def _read(data: Any) -> tuple[xr.Dataset, Grid, list[str]]:
@@ -71,7 +73,7 @@ class Source:
             raise IntervalError("Training needs data at several times, on a time coordinate.")
         self.stamps = along(stamps.variable, self.dims, self.shape).ravel()
         self.usable = np.flatnonzero(np.broadcast_to(held, self.stamps.shape))
-        self.timing = {
+        self.timing: dict[str, tuple[Any, ...]] = {
             name: (
                 intervals.statistic(template[name]),
                 *(
@@ -140,6 +142,11 @@ class Source:
             )
         return Example(piece, batch, held, 1 - (1 - _SEA_WEIGHT) * tile.water, self)
 
+    def describe(self, fields: Array) -> str:
+        """What some of the fields are, for a model's provenance."""
+        first, last = (str(pick(self.stamps[fields]))[:16] for pick in (np.min, np.max))
+        return f"{'/'.join(self.names)} on {self.surface.grid}, {first} to {last}"
+
     def draw(self, rng: np.random.Generator, fields: Array, values: int) -> Example:
         """An example of about ``values`` fine values a variable, from among ``fields``."""
         raise NotImplementedError
@@ -199,14 +206,23 @@ class Coarsened(Source):
     """Fine truth coarsened afresh for each patch, by any ratio in a range, whole or not.
 
     With ``vary``, patches are also turned and mirrored, and temperatures get other lapse rates,
-    inversions and land-sea contrasts, so that a network must read these from the coarse field.
+    inversions and land-sea contrasts, so that a network must read these from the coarse field;
+    and a share ``inexact`` of the coarse temperatures are as a real model would have them.
     """
 
     def __init__(
-        self, fine: Any, elevation: Any, land: Any, device: torch.device, ratios: Any, *, vary: bool
+        self,
+        fine: Any,
+        elevation: Any,
+        land: Any,
+        device: torch.device,
+        ratios: Any,
+        *,
+        vary: bool,
+        inexact: float,
     ) -> None:
         super().__init__(fine, elevation, land, device)
-        self.ratios, self.vary = np.log(ratios), vary
+        self.ratios, self.vary, self.inexact = np.log(ratios), vary, inexact
         self._index(self.truth)
 
     def draw(self, rng: np.random.Generator, fields: Array, values: int) -> Example:
@@ -238,16 +254,22 @@ class Coarsened(Source):
                 np.rot90(x, turns, (-2, -1))[..., ::mirror]
                 for x in (height, water, *truth.values())
             )
-            extra = _other_weather(rng, height, water, len(picked))
-            truth = {k: x if k == "tp" else x + extra for k, x in zip(truth, turned, strict=True)}
+            truth = {
+                name: x if name == "tp" else _other_weather(rng, x, height, water)
+                for name, x in zip(truth, turned, strict=True)
+            }
         scene = self._scene(rng, box, height, water, ratio)
         series = {name: self._series(name, scene.means(x), picked) for name, x in truth.items()}
+        exact = not self.vary or "tp" in truth or rng.random() >= self.inexact
+        if not exact:
+            series = _as_another_model(rng, scene, series, truth)
         if self.vary and rng.random() < 0.3:
             series = {
                 k: _as_instant(rng, s, scene.coarse) if k != "tp" else s for k, s in series.items()
             }
         everything = (slice(0, height.shape[0]), slice(0, height.shape[1]))
-        return self._example(Piece.of(scene, everything, self.device), Batch(series), truth)
+        example = self._example(Piece.of(scene, everything, self.device), Batch(series), truth)
+        return replace(example, exact=exact)
 
     def _scene(
         self, rng: np.random.Generator, box: Box, height: Array, water: Array, ratio: float
@@ -269,21 +291,58 @@ class Coarsened(Source):
         return Scene.of(cells, (row[:, None], column[None]), ground, grid.spacing, ratio)
 
 
-def _other_weather(rng: np.random.Generator, height: Array, water: Array, count: int) -> Array:
-    """Changes of temperature that another day could bring, for each of ``count`` fields."""
-    from scipy.ndimage import gaussian_filter
+def _other_weather(rng: np.random.Generator, fields: Array, height: Array, water: Array) -> Array:
+    """Temperatures as another day could have them."""
+    from scipy.ndimage import gaussian_filter, uniform_filter
+
+    count, height = len(fields), np.nan_to_num(height)
 
     def sometimes(chance: float, values: Array) -> Array:
-        return ((rng.random(count) < chance) * values)[:, None, None]
+        return ((rng.random(count) < chance) * values)[:, None, None].astype(np.float32)
 
-    height = np.nan_to_num(height)
-    shore = 0.7 * water + 0.3 * gaussian_filter(water.astype(np.float32), rng.uniform(0.7, 3))
+    # The same pattern, weaker or stronger.
+    pattern = fields + LAPSE_RATE * height - 280
+    fields = fields + sometimes(0.5, np.expm1(rng.normal(0.1, 0.35, count))) * pattern
+    # Cold air under a level top, or in each valley.
     top = np.quantile(height[::4, ::4], rng.uniform(0.1, 0.7, count))[:, None, None]
-    inversion = sometimes(0.15, rng.exponential(0.007, count)) * np.minimum(height - top, 0).clip(
-        -800
+    fields += sometimes(0.1, rng.exponential(0.007, count)) * np.minimum(height - top, 0).clip(-800)
+    width = int(rng.integers(3, 20)) * 2 + 1
+    valleys = np.minimum(height - uniform_filter(uniform_filter(height, width), width), 0)
+    fields += sometimes(0.1, rng.exponential(0.008, count)) * valleys.clip(-600)
+    fields += sometimes(0.25, rng.normal(0, 0.0015, count)) * height
+    shore = 0.7 * water + 0.3 * gaussian_filter(water.astype(np.float32), rng.uniform(0.7, 3))
+    return fields + sometimes(0.6, rng.normal(0, 3, count)) * shore
+
+
+def _as_another_model(
+    rng: np.random.Generator, scene: Scene, series: dict[str, Series], truth: dict[str, Array]
+) -> dict[str, Series]:
+    """Coarse temperatures as a real model has them: not cell means, noisy, on its own heights."""
+    width, valid = rng.uniform(0.08, 0.55), np.isfinite(scene.height)
+    rows, columns = (
+        np.exp(-(((np.arange(size)[:, None] + 0.5 - position.ravel()) / width) ** 2) / 2).astype(
+            "f4"
+        )
+        for size, position in zip(scene.coarse.shape, (scene.row, scene.column), strict=True)
     )
-    lapse = sometimes(0.4, rng.normal(0, 0.002, count)) * height
-    return (lapse + inversion + sometimes(0.6, rng.normal(0, 3, count)) * shore).astype(np.float32)
+
+    def seen(fields: Array) -> Array:
+        known = valid & np.isfinite(fields)
+        total, weight = (
+            rows @ x @ columns.T for x in (np.where(known, fields, 0), known.astype("f4"))
+        )
+        return total / np.where(weight > 1e-3, weight, np.nan)
+
+    cells = scene.cells
+    doubt = 5 + rng.uniform(0, 0.6) * cells.relief
+    own = seen(scene.height) + doubt * rng.normal(size=doubt.shape)
+    cells.offset = np.nan_to_num(own - cells.height).astype("f4")
+    noise = rng.uniform(0.1, 0.8) * (1 - 0.7 * np.nan_to_num(cells.water))
+    made = {}
+    for name, one in series.items():
+        values = seen(truth[name]) + noise * rng.normal(size=one.values.shape) + 0 * one.values
+        made[name] = replace(one, values=(values + LAPSE_RATE * cells.offset).astype("f4"))
+    return made
 
 
 def _as_instant(rng: np.random.Generator, series: Series, cells: Grid) -> Series:

@@ -19,7 +19,6 @@ from xdownscale.training.losses import Loss, masked_mean
 from xdownscale.training.split import split_times
 
 Portion = tuple[Source, Array]  # a source, and which of its fields may be drawn
-_VALIDATION_VALUES = 3_000_000
 
 
 def read_portions(
@@ -30,6 +29,7 @@ def read_portions(
     land: Any,
     factor: int | tuple[float, float],
     validation: Any,
+    inexact: float,
     device: torch.device,
 ) -> tuple[list[Portion], list[Portion]]:
     """What to train on, and what to validate on."""
@@ -44,7 +44,7 @@ def read_portions(
 
     def source(truth: Any, *, vary: bool) -> Source:
         if coarse is None and (several or ratios is factor):
-            return Coarsened(truth, elevation, land, device, ratios, vary=vary)
+            return Coarsened(truth, elevation, land, device, ratios, vary=vary, inexact=inexact)
         return Pairs(
             _coarsened(truth, elevation, land, factor) if coarse is None else coarse,
             truth,
@@ -66,7 +66,10 @@ def read_portions(
         train.append((own, own.usable[past]))
         held.append((source(truth, vary=False) if own.scene is None else own, own.usable[later]))
     if elsewhere:
-        others = [Coarsened(truth, None, None, device, ratios, vary=False) for truth in validation]
+        others = [
+            Coarsened(truth, None, None, device, ratios, vary=False, inexact=0)
+            for truth in validation
+        ]
         held = [(other, other.usable) for other in others]
     return train, held
 
@@ -79,15 +82,15 @@ def _coarsened(fine: Any, elevation: Any, land: Any, factor: Any) -> xr.Dataset:
     return coarsen(fields.where(fields["elevation"].notnull()), factor)
 
 
-def validation_examples(portions: Sequence[Portion]) -> list[Example]:
-    """A fixed set of examples, whose size does not grow with the data."""
+def validation_examples(portions: Sequence[Portion], values: int) -> list[Example]:
+    """A fixed set of examples with about ``values`` values a variable, however large the data."""
     rng, examples = np.random.default_rng(0), []
     for source, fields in portions:
         whole = source.surface.grid.size * fields.size
-        draws = int(np.clip(min(_VALIDATION_VALUES // len(portions), 2 * whole) // 30_000, 2, 40))
+        draws = int(np.clip(min(values // len(portions), 2 * whole) // 30_000, 2, 40))
         if source.scene is not None and source.surface.grid.size <= 64**2:  # a patch holds it all
             parts = np.array_split(fields, min(draws, fields.size))
-            examples += [source.draw(rng, part, 100_000) for part in parts]
+            examples += [source.draw(rng, part, 2 * values // draws) for part in parts]
         else:
             examples += [source.draw(rng, fields, 30_000) for _ in range(draws)]
     return examples
@@ -132,7 +135,11 @@ class Scorer:
 
     def conserved(self, example: Example, name: str, values: Tensor) -> Tensor:
         """Values (M, B, H, W) as ``downscale`` would give them."""
-        return example.piece.conserve(name, values, example.batch) if self.conserve else values
+        return (
+            example.piece.conserve(name, values, example.batch)
+            if self.conserve and example.exact
+            else values
+        )
 
     def content(
         self, example: Example, predicted: Mapping[str, Tensor], *, raw: float = 0.0
@@ -144,7 +151,7 @@ class Scorer:
         for name, values in predicted.items():
             truth, weight = example.truth[name], self.weight(example, name)
             loss = masked_mean(self.loss, self.conserved(example, name, values)[0], truth, weight)
-            if raw and self.conserve:
+            if raw and self.conserve and example.exact:
                 loss = (1 - raw) * loss + raw * masked_mean(self.loss, values[0], truth, weight)
             losses.append(loss / self.scale(example, name))
         return torch.stack(losses).mean()

@@ -10,14 +10,13 @@ from xdownscale.fields.atmosphere import LAPSE_RATE
 from xdownscale.grids.axis import Array
 
 _DOUBT = 80.0  # m: the error in a cell's height that is as large as that of using its neighbours
-_MOST_DOUBTFUL = 0.4  # of the terrain's area
+_MOST_DOUBTFUL = 0.2  # of the terrain's area
 
 
 @dataclass
 class Levelling:
-    """The change in each cell's temperature, and how far its height can be trusted."""
+    """Moves temperatures to the cells' heights, each of which has a ``trust`` from 0 to 1."""
 
-    shift: Array
     trust: Array
 
     def __call__(self, temperature: Array, scene: Scene) -> Array:
@@ -25,7 +24,7 @@ class Levelling:
 
         Where a cell's height is in doubt, the neighbours say what its temperature is at sea level.
         """
-        temperature = temperature + self.shift
+        temperature = temperature + LAPSE_RATE * scene.cells.offset
         if (self.trust == 1).all():
             return temperature
         from scipy.ndimage import correlate1d
@@ -66,8 +65,8 @@ def level(scene: Scene, own_height: Array | None) -> Levelling:
             )
     cells.height = np.where(partial & given, own, cells.height)
     cells.water = np.where(np.isnan(cells.water) & given, np.abs(own) < 5, cells.water)
-    shift = np.where(given, LAPSE_RATE * (own - cells.height), 0)
-    return Levelling(shift.astype(np.float32), trust.astype(np.float32))
+    cells.offset = np.where(given, own - cells.height, 0).astype(np.float32)
+    return Levelling(trust.astype(np.float32))
 
 
 def _relief_around(height: Array, relief: Array) -> Array:

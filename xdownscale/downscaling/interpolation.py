@@ -60,6 +60,7 @@ def _conserved(
 ) -> dict[str, Array]:
     from xdownscale.downscaling.tiling import Piece, cell_width, run_tiles
     from xdownscale.models import pick_device
+    from xdownscale.networks.tile import CONSERVING_REACH
 
     def prepare(piece: Piece) -> Any:
         done = 0
@@ -73,7 +74,7 @@ def _conserved(
 
         return predict
 
-    halo, device = 2 * cell_width(scene) + 1, pick_device(request.device)
+    halo, device = CONSERVING_REACH * cell_width(scene) + 1, pick_device(request.device)
     return run_tiles(
         scene, batch, prepare, halo=halo, conserve=True, side=request.tile, device=device
     )

@@ -25,7 +25,8 @@ from xdownscale.standard.containers import is_lazy
 from xdownscale.standard.regrid import whole_fields
 
 MAX_BYTES = 64e9  # of a result in memory
-_VALUES = 1 << 24  # fine values of one variable in a chunk
+_VALUES = 1 << 24  # fine values of one variable between two steps of the progress bar
+_CHUNK = 1 << 23  # and in a dask chunk, of which each thread holds one
 
 
 @dataclass
@@ -92,8 +93,8 @@ class Job:
         count, size = math.prod(shape), draws.size * self.target.size
         if 4 * len(arrays) * count * size > MAX_BYTES:
             raise TooLargeError(
-                f"The result would take {4e-9 * len(arrays) * count * size:,.0f} GB, and the limit in "
-                f"memory is {MAX_BYTES / 1e9:.0f} GB. Pass dask-backed data, as in "
+                f"The result would take {4e-9 * len(arrays) * count * size:,.0f} GB, and the limit "
+                f"in memory is {MAX_BYTES / 1e9:.0f} GB. Pass dask-backed data, as in "
                 "data.chunk(time=1), and write the result to a file."
             )
         window = self.placement.window
@@ -130,8 +131,8 @@ class Job:
         stack = stack.swapaxes(-1, -2) if window.swap else stack
         stack = stack[..., compact(window.rows), :][..., compact(window.columns)]
         draws = self.members or 1
-        together = min(draws, max(1, _VALUES // points))
-        stack = whole_fields(stack, points * together, _VALUES).rechunk({0: -1})
+        together = min(draws, max(1, _CHUNK // points))
+        stack = whole_fields(stack, points * together, _CHUNK).rechunk({0: -1})
         lead = [f"field{axis}" for axis in range(stack.ndim - 3)]
         space = {f"point{axis}": size for axis, size in enumerate(self.target.shape)}
         token = uuid.uuid4().hex
@@ -169,7 +170,10 @@ class Job:
         if self.members:
             from xdownscale.networks.noise import mix
 
-            batch.keys = mix(self.seed % 2**63, draws[:, None], *labels.identity.reshape(2, -1))
+            # In opposite pairs, which sample the distribution more evenly than independent draws.
+            pair, side = np.divmod(draws[:, None].astype(np.uint64), np.uint64(2))
+            keys = mix(self.seed % 2**63, pair, *labels.identity.reshape(2, -1))
+            batch.keys = keys << np.uint64(1) | side
         if self.stations is not None:
             fields = self.method.at_stations(scene, self.stations, batch, self.request)
         else:

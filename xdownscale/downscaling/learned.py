@@ -10,23 +10,30 @@ import torch
 import xarray as xr
 from torch import nn
 
-from xdownscale.downscaling import stations as station_values
 from xdownscale.downscaling.batch import Batch
 from xdownscale.downscaling.examples import Example, Source
 from xdownscale.downscaling.fitting import Scorer, read_portions, validation_examples
 from xdownscale.downscaling.method import Method, Request
 from xdownscale.downscaling.scene import Scene
+from xdownscale.downscaling.stations import Corners
 from xdownscale.downscaling.surface import Surface
 from xdownscale.downscaling.tiling import Piece, Predict, cell_width, run_tiles
 from xdownscale.errors import GridError, InputError, ModelError
 from xdownscale.grids.axis import Array
 from xdownscale.models import pick_device
+from xdownscale.networks.tile import CONSERVING_REACH
 from xdownscale.training.loop import Options, Task, train
 from xdownscale.training.losses import Loss, find_loss
 from xdownscale.training.objectives import Objective
 from xdownscale.training.processes import training_device
 from xdownscale.training.split import Validation
 from xdownscale.training.weights import arrays_of, frozen, load_arrays
+
+KINDS = ("temperature", "rain")
+
+
+def _kind(name: str) -> str:
+    return KINDS[name == "tp"]
 
 
 class Learned(Method):
@@ -36,17 +43,26 @@ class Learned(Method):
     ----------
     history
         After :meth:`fit`, the losses at each validation, on ``step``.
+    learned
+        Which of ``"temperature"`` and ``"rain"`` it has been trained on.
     max_ratio
         The largest ratio that it takes in one stage.
     """
 
     network: nn.Module
     history: xr.Dataset | None = None
-    trained: bool = False
+    learned: frozenset[str] = frozenset()
     conserves: bool = True
     max_ratio: float = 12.0
     learning_rate: ClassVar[float] = 1e-3
     batch_values: ClassVar[int] = 40_000  # fine values of one variable in a training batch
+
+    inexact_share: ClassVar[float] = 0.0  # of patches whose coarse fields mimic a real model's
+
+    @property
+    def trained(self) -> bool:
+        """Whether it has learned anything."""
+        return bool(self.learned)
 
     def halo(self, scene: Scene, batch: Batch) -> int:
         """The fine points, each way, that the network's output depends on."""
@@ -130,14 +146,21 @@ class Learned(Method):
             raise InputError(f"min_agreement={min_agreement}; expected a share from 0 up to 1.")
         device = training_device(budget.device)
         portions, held = read_portions(
-            coarse, fine, elevation, land=land, factor=factor, validation=validation, device=device
+            coarse,
+            fine,
+            elevation,
+            land=land,
+            factor=factor,
+            validation=validation,
+            inexact=self.inexact_share,
+            device=device,
         )
         sources = [source for source, _ in portions]
         paired = coarse is not None
         scorer = Scorer(
             find_loss(loss), [*portions, *held], conserve=not paired, agreement=min_agreement
         )
-        examples = validation_examples(held)
+        examples = validation_examples(held, 40 * self.batch_values)
         parts = self._parts_to_freeze(freeze, paired=paired)
         self._begin(sources, budget, local)
         self.network.to(device)
@@ -150,10 +173,7 @@ class Learned(Method):
             losses = [scorer.content(e, self.prepare(e.piece)(e.batch)) for e in examples]
             return float(torch.stack(losses).mean())
 
-        data = [
-            f"{'/'.join(s.names)} on {s.surface.grid}, {fields.size} fields from {str(s.stamps[fields].min())[:16]}"
-            for s, fields in portions
-        ]
+        data = [source.describe(fields) for source, fields in portions]
         kind = "true pairs" if paired else f"truth coarsened by {factor}"
         identity = f"{type(self).__name__}{self.settings()} from {kind}: {data}"
         with frozen(self.network, parts):
@@ -173,12 +193,14 @@ class Learned(Method):
         if self.trained:
             step["started_from"] = self.name
         self.provenance = {**self.provenance, "fits": [*self.provenance.get("fits", []), step]}
-        self.trained, self.conserves, self.name = True, not paired, type(self).__name__
+        self.learned |= {_kind(name) for source in sources for name in source.names}
+        self.conserves, self.name = not paired, type(self).__name__
         return self
 
     def state(self) -> dict[str, np.ndarray]:
         self._require_trained()
         facts = {"conserves": np.array(self.conserves), "max_ratio": np.array(self.max_ratio)}
+        facts["learned"] = np.array([kind in self.learned for kind in KINDS])
         return {**{f"network.{k}": v for k, v in arrays_of(self.network).items()}, **facts}
 
     def restore(self, state: Mapping[str, np.ndarray]) -> None:
@@ -188,10 +210,11 @@ class Learned(Method):
                 bool(state.pop("conserves")),
                 float(state.pop("max_ratio")),
             )
+            learned = frozenset(np.array(KINDS)[state.pop("learned")].tolist())
         except KeyError as error:
             raise ModelError(f"The stored model lacks {error}. Save it again.") from None
         load_arrays(self.network, {key.removeprefix("network."): v for key, v in state.items()})
-        self.trained = True
+        self.learned = learned
 
     def _require_trained(self) -> None:
         if not self.trained:
@@ -200,8 +223,13 @@ class Learned(Method):
                 "xd.load_model('terrain') or xd.load_model('eteps')."
             )
 
-    def check(self, scene: Scene, *, gridded: bool) -> None:
+    def check(self, scene: Scene, names: Sequence[str], *, gridded: bool) -> None:
         self._require_trained()
+        if strange := [name for name in names if _kind(name) not in self.learned]:
+            raise ModelError(
+                f"This model was never trained on {strange}. Leave that out of the data, or fit "
+                "the model to it too."
+            )
         if not gridded:
             raise GridError(
                 f"{self.name!r} reads the terrain round each point, but the elevation is stations. "
@@ -218,7 +246,9 @@ class Learned(Method):
             return self._in_stages(scene, batch, request)
         device = pick_device(request.device)
         self.network.to(device).eval()
-        halo = self.halo(scene, batch) + (2 * cell_width(scene) + 1) * request.conserve
+        halo = (
+            self.halo(scene, batch) + (CONSERVING_REACH * cell_width(scene) + 1) * request.conserve
+        )
         return run_tiles(
             scene,
             batch,
@@ -248,4 +278,6 @@ class Learned(Method):
     def at_stations(
         self, scene: Scene, stations: Surface, batch: Batch, request: Request
     ) -> dict[str, Array]:
-        return station_values.from_grid(self.on_grid(scene, batch, request), scene, stations)
+        corners = Corners(scene, stations)
+        fields = self.on_grid(replace(scene, wanted=corners.wanted), batch, request)
+        return {name: corners(name, values) for name, values in fields.items()}

@@ -1,5 +1,6 @@
 """What ``downscale`` asks of a model."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -36,8 +37,8 @@ class Method(Downscaler):
     makes_members: ClassVar[bool] = False
     conserves: bool = False
 
-    def check(self, scene: Scene, *, gridded: bool) -> None:
-        """Refuse, before any work starts, a scene that the model cannot serve."""
+    def check(self, scene: Scene, names: Sequence[str], *, gridded: bool) -> None:
+        """Refuse, before any work starts, a scene or variables that the model cannot serve."""
 
     def on_grid(self, scene: Scene, batch: Batch, request: Request) -> dict[str, Array]:
         """Each variable at the scene's points, shaped (M, B, H, W)."""

@@ -20,7 +20,7 @@ class View:
     def upright(cls, grid: Grid) -> "View":
         """The view in which rows run north and columns east."""
         if grid.separable:
-            return cls(*(axis.order for axis in grid.axes))
+            return cls(grid.axes[0].order, grid.axes[1].order)
         i, j = (size // 2 - 1 for size in grid.shape)
         corner = grid[i : i + 2, j : j + 2]
         lat, lon = corner.lat - corner.lat[0, 0], (corner.lon - corner.lon[0, 0] + 180) % 360 - 180

@@ -19,6 +19,8 @@ class Cells:
     """What is known of the ground in each coarse cell; NaN where nothing is.
 
     ``cover`` is the share of the cell that has terrain, and is 1 only if all of it has.
+    ``offset`` is how far above the cell's height the coarse data's own ground lay.
+    ``middle_water`` is the share of water near its centre, which is what a sampled model saw.
     """
 
     height: Array
@@ -26,6 +28,8 @@ class Cells:
     relief: Array
     area: Array
     cover: Array
+    offset: Array
+    middle_water: Array
 
 
 @dataclass
@@ -44,6 +48,8 @@ class Scene:
         The fine spacing in km, and the coarse spacing as a multiple of it.
     fine
         The points' coordinates, or None for the intermediate grid of a stage.
+    wanted
+        If given, only these points need values.
     """
 
     coarse: Grid
@@ -56,6 +62,7 @@ class Scene:
     ratio: float
     cells: Cells
     fine: Grid | None = None
+    wanted: Array | None = None
 
     @classmethod
     def of(
@@ -119,8 +126,9 @@ class Scene:
             spacing=self.spacing * self.ratio / parts,
             ratio=float(parts),
             fine=None,
+            wanted=None,
         )
-        return first, second
+        return first, replace(second, wanted=self.wanted)
 
 
 def cut(values: Array, rows: slice, columns: slice) -> Array:
@@ -140,7 +148,7 @@ def _sum_cells(
 ) -> Cells:
     height, water, area = ground
     size = shape[0] * shape[1]
-    sums = np.zeros((5, size))
+    sums = np.zeros((7, size))
     step = max(1, _BLOCK // height.shape[1])
     for first in range(0, len(height), step):
         part = (slice(first, first + step), slice(None))
@@ -148,14 +156,16 @@ def _sum_cells(
         inside = (
             (row > -0.01) & (row < shape[0] + 0.01) & (column > -0.01) & (column < shape[1] + 0.01)
         )
+        central = np.sin(np.pi * row) ** 4 * np.sin(np.pi * column) ** 4 + 1e-6
         row, column = _owner(shape, row, column)
         index = np.broadcast_to(row * shape[1] + column, height[part].shape).ravel()
         valid = np.isfinite(height[part])
         z, weight = np.nan_to_num(height[part]).astype(np.float64), area[part] * valid
         terms = (weight, weight * z, weight * z * z, weight * water[part], ~valid & inside)
-        for total, term in zip(sums, terms, strict=True):
+        middle = (weight * central, weight * central * water[part])
+        for total, term in zip(sums, (*terms, *middle), strict=True):
             total += np.bincount(index, term.ravel(), size)
-    covered, first_moment, second_moment, wet, gaps = sums.reshape(5, *shape)
+    covered, first_moment, second_moment, wet, gaps, core, wet_core = sums.reshape(7, *shape)
     mean, square, share = (
         total / np.where(covered > 0, covered, np.nan)
         for total in (first_moment, second_moment, wet)
@@ -166,7 +176,8 @@ def _sum_cells(
     gaps[_owner(shape, row[beyond], column[beyond])] += 1
     whole = (gaps == 0) & (covered > 0)
     relief = np.sqrt((square - mean**2).clip(0))
-    return Cells(*(x.astype(np.float32) for x in (mean, share, relief, covered, whole)))
+    found = (mean, share, relief, covered, whole, 0 * covered, wet_core / core.clip(1e-30))
+    return Cells(*(values.astype(np.float32) for values in found))
 
 
 def _ring(position: Array) -> Array:
@@ -252,7 +263,7 @@ def place(source: Grid, own_height: Array | None, surface: Surface) -> Placement
     scene = Scene.of(cells, (positions[0], positions[1]), ground, spacing, ratio, fine)
     if target.is_points:
         unknown = np.full(cells.shape, np.nan, np.float32)
-        scene.cells = Cells(unknown, unknown, unknown, *np.zeros((2, *cells.shape), np.float32))
+        scene.cells = Cells(unknown, unknown, unknown, *np.zeros((4, *cells.shape), np.float32))
     else:
         share = scene.cells.area / cells.areas
         scene.cells.cover = np.where(scene.cells.cover > 0, 1, share.clip(0, 0.99)).astype(

@@ -138,10 +138,11 @@ def above_water(height: Array, grid: Grid) -> Array:
 
 
 def _looks_like_sea(height: Array) -> Array:
-    """Points at sea level. Model terrain ripples by a metre or two over open water."""
-    low = np.pad(~(height > 2), 1, constant_values=True)
-    open_water = low[:-2, 1:-1] & low[2:, 1:-1] & low[1:-1, :-2] & low[1:-1, 2:]
-    return (np.abs(height) <= 2) & ((height <= 0.5) | open_water)
+    """Points at sea level. Model terrain ripples by a few metres over open water."""
+    low = np.pad(np.nan_to_num(height).clip(-8, 8), 1, mode="edge")
+    rows = low[:-2] + low[1:-1] + low[2:]
+    around = (rows[:, :-2] + rows[:, 1:-1] + rows[:, 2:]) / 9
+    return (np.abs(height) <= 0.5) | ((np.abs(height) < 8) & (np.abs(around) <= 2))
 
 
 def _land_share(land: Any, points: xr.Dataset, grid: Grid) -> Array:

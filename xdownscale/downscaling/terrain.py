@@ -22,7 +22,7 @@ from xdownscale.grids.grid import Grid, owner
 from xdownscale.networks import terrain
 from xdownscale.networks.terrain import LocalTerms, Maps, TerrainNetwork
 from xdownscale.training.loop import Options, seeded
-from xdownscale.training.losses import fair_crps, masked_mean
+from xdownscale.training.losses import LOSSES, fair_crps, masked_mean
 from xdownscale.training.objectives import Objective
 
 MAX_LOCAL_POINTS = 250_000
@@ -53,6 +53,7 @@ class TerrainDownscaler(Learned):
     makes_members = True
     learning_rate = 3e-3
     batch_values = 60_000
+    inexact_share = 0.25
 
     def __init__(self) -> None:
         with seeded(0):
@@ -87,8 +88,8 @@ class TerrainDownscaler(Learned):
             self._phase = phase
             self._fields = sources[0].usable.size
 
-    def check(self, scene: Scene, *, gridded: bool) -> None:
-        super().check(scene, gridded=gridded)
+    def check(self, scene: Scene, names: Sequence[str], *, gridded: bool) -> None:
+        super().check(scene, names, gridded=gridded)
         if self.home is not None and scene.fine is not None:
             _home_points(self.home, scene.fine)
 
@@ -145,8 +146,10 @@ class TerrainDownscaler(Learned):
         return part.members(piece.tile, maps, best, hidden, piece.keys(batch, name))
 
     def objectives(self, scorer: Scorer, rate: float) -> list[Objective]:
+        self.network.temperature.biased.fill_(not scorer.conserve)
+
         def loss(example: Example) -> Tensor:
-            piece, few = example.piece, max(2, example.batch.size // 4)
+            piece, few = example.piece, max(2, example.batch.size // 3)
             maps = self.network.maps(piece.tile)
             keys = torch.randint(2**62, (2, min(few, example.batch.size))).numpy()
             drawn = replace(example.batch[:few], keys=keys)
@@ -156,12 +159,15 @@ class TerrainDownscaler(Learned):
                 best, hidden = self._best(piece, maps, example.batch, name, filtered=filtered)
                 guesses[name] = best[None]
                 members = self._members(piece, maps, drawn, name, best[:few].detach(), hidden[:few])
-                if scorer.conserve and name != "tp":
+                if scorer.conserve and example.exact and name != "tp":
                     members = piece.conserve(name, members, drawn)
                 weight = scorer.weight(example, name).expand_as(best)[:few]
                 score = _ensemble_loss(members, example.truth[name][:few], weight)
+                score = score + _miscalibration(
+                    members, best[:few].detach(), example.truth[name][:few], weight
+                )
                 spread.append(score / scorer.scale(example, name) ** 0.5)
-            return scorer.content(example, guesses, raw=0.25) + 0.3 * torch.stack(spread).mean()
+            return scorer.content(example, guesses, raw=0.25) + 0.6 * torch.stack(spread).mean()
 
         named = dict(self.network.named_parameters())
         own = [name for name in named if name.startswith("local.") and ".weights." not in name]
@@ -182,7 +188,11 @@ class TerrainDownscaler(Learned):
     def state(self) -> dict[str, np.ndarray]:
         if self.home is None:
             return super().state()
-        home = {"home.lat": self.home.lat, "home.lon": self.home.lon, "home.phase": self._phase}
+        home: dict[str, Any] = {
+            "home.lat": self.home.lat,
+            "home.lon": self.home.lon,
+            "home.phase": self._phase,
+        }
         return {**super().state(), **home}
 
     def restore(self, state: Mapping[str, np.ndarray]) -> None:
@@ -210,7 +220,7 @@ def _ensemble_loss(members: Tensor, truth: Tensor, weight: Tensor) -> Tensor:
             return truth.new_zeros(())
         return score(
             lambda x: x.narrow(dim, lag, size) - x.narrow(dim, 0, size),
-            0.3,
+            0.2,
             lambda x: x.narrow(dim, 0, size),
         )
 
@@ -220,6 +230,13 @@ def _ensemble_loss(members: Tensor, truth: Tensor, weight: Tensor) -> Tensor:
         + step(-2, 2)
         + score(lambda x: F.avg_pool2d(x, 3, ceil_mode=True), 0.3)
     )
+
+
+def _miscalibration(members: Tensor, best: Tensor, truth: Tensor, weight: Tensor) -> Tensor:
+    """How far the spread is from the error. The CRPS alone lets rare outliers inflate it."""
+    square = LOSSES["mse"]
+    spread = masked_mean(lambda x, _: (x - best).square().mean(0), members, truth, weight)
+    return 0.12 * ((spread + 1e-9).sqrt() - masked_mean(square, best, truth, weight).sqrt()).abs()
 
 
 def _phase(scene: Scene, points: tuple[slice, slice]) -> Array:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import numpy as np
 import torch
@@ -67,6 +68,10 @@ class Piece:
             cell_height=tensor(cells.height[box]),
             cell_water=tensor(cells.water[box]),
             cell_relief=tensor(cells.relief[box]),
+            cell_offset=tensor(cells.offset[box]),
+            cell_inlet=tensor(
+                np.where(cells.cover[box] == 1, cells.middle_water[box] - cells.water[box], 0)
+            ),
             complete=tensor(complete, np.bool_),
             spacing=scene.spacing,
             ratio=scene.ratio,
@@ -100,7 +105,8 @@ class Piece:
                 for x in (cells.lat, (cells.lon + 0.0013) % 360)
             )
         )
-        return mix(batch.keys[..., None, None], int(name == "tp")) + place
+        keys, one = batch.keys.astype(np.uint64)[..., None, None], np.uint64(1)
+        return (mix(keys >> one, int(name == "tp")) + place) << one | keys & one
 
     def conserve(self, name: str, points: Tensor, batch: Batch) -> Tensor:
         """Give each complete cell its coarse rain total, or its coarse mean temperature."""
@@ -128,13 +134,15 @@ def run_tiles(
     out = {name: np.empty(shape, np.float32) for name in batch.series}
     with torch.inference_mode():
         for core, points in _boxes(scene, halo, side):
+            if scene.wanted is not None and not scene.wanted[core].any():
+                continue
             if not np.isfinite(scene.height[core]).any():
                 for array in out.values():
                     array[..., core[0], core[1]] = np.nan
                 continue
             piece = Piece.of(scene, points, device)
             predict, local = prepare(piece), piece.within(batch)
-            inner = tuple(
+            rows, columns = (
                 slice(a.start - b.start, a.stop - b.start)
                 for a, b in zip(core, points, strict=True)
             )
@@ -145,7 +153,9 @@ def run_tiles(
                     if conserve:
                         values = piece.conserve(name, values, part)
                     target = out[name][:, first : first + step, core[0], core[1]]
-                    torch.from_numpy(target).copy_(_masked(piece, values, part, name)[..., *inner])
+                    torch.from_numpy(target).copy_(
+                        _masked(piece, values, part, name)[..., rows, columns]
+                    )
     return out
 
 
@@ -180,7 +190,7 @@ def _boxes(scene: Scene, halo: int, side: int | None) -> Iterator[tuple[Box, Box
         spans.append(
             [
                 (slice(a, b), slice(max(a - halo, 0), min(b + halo, size)))
-                for a, b in zip(edges, edges[1:], strict=False)
+                for a, b in pairwise(edges)
             ]
         )
     for rows, wide_rows in spans[0]:

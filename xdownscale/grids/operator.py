@@ -64,7 +64,7 @@ class _Sparse:
         return (self.matrix @ flat).T.astype(values.dtype).reshape(len(values), *self.shape)
 
 
-def _stored(grid: Grid, y: Taps, x: Taps) -> tuple[Taps, Taps]:
+def stored_taps(grid: Grid, y: Taps, x: Taps) -> tuple[Taps, Taps]:
     """Taps along the sorted axes, as taps into the arrays as they are stored."""
     if not grid.separable:
         return y, x
@@ -75,7 +75,7 @@ def _product(grid: Grid, y: Taps, x: Taps) -> Any:
     """The sparse matrix, from ``grid`` to points, of per-point taps along both axes."""
     from scipy import sparse
 
-    y, x = _stored(grid, y, x)
+    y, x = stored_taps(grid, y, x)
     index = y[0][:, :, None] * grid.shape[1] + x[0][:, None]
     weight = y[1][:, :, None] * x[1][:, None]
     starts = np.arange(len(index) + 1) * index[0].size
@@ -117,7 +117,7 @@ class Operator:
             for position, size, axis in zip(positions, source.sorted_shape, axes, strict=True)
         )
         if separable:
-            return _Separable(*_stored(source, y, x))
+            return _Separable(*stored_taps(source, y, x))
         return _Sparse(_product(source, y, x), target.shape)
 
     def _overlap(self) -> Any:
@@ -133,7 +133,7 @@ class Operator:
                 index, weight = weights.exact_overlap(old, new)
                 rank = new.rank(stored.ravel())
                 taps.append((index[rank], weight[rank]))
-            return _Separable(*_stored(source, *taps))
+            return _Separable(*stored_taps(source, *taps))
         finer = source.spacing < target.spacing
         fine, coarse = (source, target) if finer else (target, source)
         row, column = np.broadcast_arrays(*(target.locate(source) if finer else self.position))

@@ -12,9 +12,8 @@ class ResidualBlock(nn.Module):
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.layers = nn.Sequential(
-            _convolution(width, width, 3), nn.PReLU(width), _convolution(width, width, 3)
-        )
+        first, second = _convolution(width, width, 3), _convolution(width, width, 3)
+        self.layers = nn.Sequential(first, nn.LeakyReLU(0.2, inplace=True), second)
 
     def forward(self, features: Tensor) -> Tensor:
         return features.add(self.layers(features), alpha=0.5)
@@ -36,7 +35,7 @@ class Generator(nn.Module):
 
     def forward(self, inputs: Tensor) -> Tensor:
         features = self.first(inputs)
-        return 0.2 * self.last(features + self.merge(self.blocks(features)))
+        return 0.5 * self.last(features + self.merge(self.blocks(features)))
 
 
 class Discriminator(nn.Sequential):

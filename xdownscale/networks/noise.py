@@ -35,7 +35,7 @@ def octave_noise(keys: NDArray[np.uint64], amplitudes: Tensor, ratio: float) -> 
     """A sum of octaves, on as many equal parts of each cell as ``ratio`` can show.
 
     ``keys`` is shaped (M, B, h, w), one for each member, field and cell, and ``amplitudes``
-    (B, OCTAVES, h, w).
+    (B, OCTAVES, h, w). Keys that differ only in their lowest bit give opposite noise.
     """
     members, fields, rows, columns = keys.shape
     table = _normals().to(amplitudes.device)
@@ -44,7 +44,7 @@ def octave_noise(keys: NDArray[np.uint64], amplitudes: Tensor, ratio: float) -> 
         side = 2**octave
         if side > 1.45 * ratio and octave > 1:
             break
-        starts = (mix(keys, octave) % np.uint64(_TABLE)).astype(np.int64)
+        starts = (mix(keys >> np.uint64(1), octave) % np.uint64(_TABLE)).astype(np.int64)
         draws = table.unfold(0, side * side, 1)[torch.from_numpy(starts).to(table.device)]
         draws = draws.view(members, fields, rows, columns, side, side).transpose(3, 4)
         draws = draws.reshape(members, fields, rows * side, columns * side)
@@ -52,4 +52,5 @@ def octave_noise(keys: NDArray[np.uint64], amplitudes: Tensor, ratio: float) -> 
         if octave:
             total = F.interpolate(total, scale_factor=2, mode="bilinear")
         total = torch.addcmul(total, draws, strength)
-    return total
+    odd = torch.from_numpy((keys[..., :1, :1] & np.uint64(1)).astype(np.float32))
+    return total * (1 - 2 * odd.to(total.device))

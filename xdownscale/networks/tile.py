@@ -9,6 +9,8 @@ from torch import Tensor
 
 from xdownscale.networks.stencils import fill, refine
 
+CONSERVING_REACH = 5  # cells, each way, that a conserved value depends on
+
 
 @dataclass
 class Tile:
@@ -26,6 +28,10 @@ class Tile:
         Each point's share of its cell's area.
     cell_height, cell_water, cell_relief
         Means, and the standard deviation of height; NaN where unknown.
+    cell_offset
+        How far above ``cell_height`` the coarse data's own ground lay.
+    cell_inlet
+        How much more of a cell's middle is water than of the whole cell.
     complete
         Whether all of a cell is in the terrain, so that it can be conserved.
     spacing, ratio
@@ -41,6 +47,8 @@ class Tile:
     cell_height: Tensor
     cell_water: Tensor
     cell_relief: Tensor
+    cell_offset: Tensor
+    cell_inlet: Tensor
     complete: Tensor
     spacing: float
     ratio: float
@@ -96,19 +104,20 @@ class Tile:
     def keep_means(self, points: Tensor, cells: Tensor) -> Tensor:
         """Shift ``points`` to the means ``cells``: first smoothly, then by what little is left."""
         held = self.complete & cells.isfinite()
-        for lift in (self.sample, self.spread):
+        for lift in (self.smooth, self.spread):
             points = points + lift(torch.where(held, cells.nan_to_num() - self.mean(points), 0))
         return points
 
     def keep_totals(self, points: Tensor, cells: Tensor) -> Tensor:
         """Scale ``points``, which are not negative, to the means ``cells``."""
         held, cells = self.complete & cells.isfinite(), cells.nan_to_num()
-        found, slack = self.mean(points), 0.05 * cells + 1e-12
+        found, slack = self.mean(points), 0.05 * cells + 1e-9
         factor = torch.where(held & (cells > 0), (cells + slack) / (found + slack), 1)
         points = points * self.sample(factor.clamp(0.5, 2))
         found = self.mean(points)
-        empty = held & (found <= 1e-6 * cells)  # nothing to scale: the rain falls evenly
-        factor = torch.where(held, ~empty * cells / torch.where(empty, 1, found), 1)
+        empty = held & (found <= 1e-6 * cells + 1e-12)  # nothing to scale: the rain falls evenly
+        scaled = held & ~empty
+        factor = torch.where(held, scaled * cells / torch.where(scaled, found, 1), 1)
         points = points * self.spread(factor)
         even = empty * cells
         return points + self.spread(even) if even.any() else points

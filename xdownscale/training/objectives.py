@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from xdownscale.errors import ModelError
 from xdownscale.training.processes import Processes
 
 
@@ -34,6 +35,7 @@ class Objective:
         self.optimizer = torch.optim.AdamW(free, betas=(0.9, 0.99), weight_decay=0.0, fused=True)
         self.rates = [group["lr"] for group in free]
         self.parameters: list[nn.Parameter] = [p for group in free for p in group["params"]]
+        self.steps = self.skipped = 0
         self.scaler: torch.amp.GradScaler | None = None
 
     def update(
@@ -64,6 +66,15 @@ class Objective:
         self.scaler.unscale_(self.optimizer)
         if nn.utils.clip_grad_norm_(self.parameters, 1.0).isfinite():
             self.scaler.step(self.optimizer)
+        else:
+            self.skipped += 1
+        self.steps += 1
+        if self.skipped > 20 + self.steps // 10:
+            raise ModelError(
+                f"The gradient of the {self.name} loss was not finite in {self.skipped} of "
+                f"{self.steps} steps. Lower the learning rate, or check your own loss or module "
+                "for a division by zero, or a root or logarithm of zero."
+            )
         self.scaler.update()
         return total
 

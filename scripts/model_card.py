@@ -1,0 +1,214 @@
+"""Scores the shipped downscalers on ground that they never saw, for the model card.
+
+Usage: python scripts/model_card.py DATA_FOLDER [section ...]. Needs the "peers" extra.
+"""
+
+import argparse
+import contextlib
+import io
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import xarray as xr
+from training_data import TESTS, read
+
+import xdownscale as xd
+from xdownscale.grids.grid import Grid
+from xdownscale.standard.align import align
+
+FACTOR, MEMBERS = 8, 20
+Array = np.ndarray
+
+
+def case(folder: Path, file: str, name: str) -> tuple[xr.Dataset, xr.Dataset, Array]:
+    """A test set cut to whole blocks, its coarsened version, and its land."""
+    fine = read(folder, file)[[name, "elevation"]]
+    dims = fine["elevation"].dims
+    fine = fine.isel({dim: slice(fine.sizes[dim] // FACTOR * FACTOR) for dim in dims})
+    fine = fine.isel(time=fine[name].notnull().any(dims).values)
+    return fine, xd.coarsen(fine, FACTOR), (fine["elevation"] > 0).values
+
+
+def by_time(values: Array, keep: Array) -> Array:
+    """Sums over the kept points, for each time."""
+    return np.where(keep, values, 0).reshape(len(values), -1).sum(1, dtype=np.float64)
+
+
+def ratio(top: Array, bottom: Array, *, root: bool = True, block: int = 6) -> str:
+    """A ratio of summed losses, with a 95% interval from resampling blocks of them in pairs."""
+    starts = np.arange(0, len(top), min(block, max(1, len(top) // 3)))
+    top, bottom = np.add.reduceat(top, starts), np.add.reduceat(bottom, starts)
+    draws = np.random.default_rng(0).integers(len(top), size=(2000, len(top)))
+    power = 0.5 if root else 1
+    low, high = np.quantile((top[draws].sum(1) / bottom[draws].sum(1)) ** power, [0.025, 0.975])
+    return f"{(top.sum() / bottom.sum()) ** power:.3f} ({low:.3f} to {high:.3f})"
+
+
+def gridpp_gradients(coarse: xr.Dataset, fine: xr.Dataset, radius: int) -> Array:
+    """gridpp's downscaling, with lapse rates fitted in a window of cells."""
+    import gridpp
+
+    def grid(data: xr.Dataset) -> "gridpp.Grid":
+        points = Grid.of(data)
+        return gridpp.Grid(*np.broadcast_arrays(points.lat, points.lon), data["elevation"].values)
+
+    source, target, heights = grid(coarse), grid(fine), coarse["elevation"].values
+    fields = []
+    for field in coarse["t2m"].values:
+        slope = gridpp.calc_gradient(
+            heights, field, gridpp.LinearRegression, radius, 2, 30, -0.0065
+        )
+        fields.append(
+            gridpp.full_gradient(source, target, field, slope, np.zeros((0, 0)), gridpp.Bilinear)
+        )
+    return np.array(fields)
+
+
+def rainfarm(coarse: Array, members: int) -> Array:
+    """pysteps' RainFARM members, shaped (members, time, y, x)."""
+    with contextlib.redirect_stdout(io.StringIO()):
+        from pysteps.downscaling import rainfarm as peer
+
+    np.random.seed(0)  # noqa: NPY002 - the only way to seed it
+    out = np.zeros((members, len(coarse), *(FACTOR * size for size in coarse.shape[1:])), "f4")
+    for time, field in enumerate(np.nan_to_num(coarse)):
+        for member in range(members if field.any() else 0):
+            out[member, time] = peer.downscale(field, FACTOR)
+    return out
+
+
+def crps(members: Array, truth: Array) -> Array:
+    """The plain CRPS of each point."""
+    count = len(members)
+    ranks = (2 * np.arange(count) - count + 1).astype("f4") / count**2
+    return np.abs(members - truth).mean(0) - np.tensordot(ranks, np.sort(members, 0), 1)
+
+
+def calibration(members: Array, truth: Array, keep: Array) -> tuple[float, float]:
+    """Spread over error, corrected for the ensemble's size, and the ratio of 99.9th percentiles."""
+    drawn, true = members[:, keep], truth[keep]
+    spread = drawn.var(0, ddof=1).mean() * (len(drawn) + 1) / len(drawn)
+    error = ((drawn.mean(0) - true) ** 2).mean()
+    return float(np.sqrt(spread / error)), float(
+        np.quantile(drawn, 0.999) / np.quantile(true, 0.999)
+    )
+
+
+def best_guesses(folder: Path, models: dict[str, str]) -> None:
+    """RMSE over land at x8."""
+    for name, files in TESTS.items():
+        for region, file in files.items():
+            fine, coarse, land = case(folder, file, name)
+            peers = {"bicubic": "bicubic", "bilinear": "bilinear"}
+            peers |= {"lapse-rate": "lapse-rate"} if name == "t2m" else {}
+            fields = {
+                label: xd.downscale(coarse, fine["elevation"], model=model)[name].values
+                for label, model in (peers | models).items()
+            }
+            if name == "t2m":
+                fields |= {f"gridpp {r}": gridpp_gradients(coarse, fine, r) for r in (1, 2, 4)}
+            truth = fine[name].values
+            keep = land & np.isfinite(sum(fields.values()) + truth)
+            sums = {label: by_time((x - truth) ** 2, keep) for label, x in fields.items()}
+            print(
+                name,
+                region,
+                {k: round(float(np.sqrt(s.sum() / keep.sum())), 3) for k, s in sums.items()},
+            )
+            for label in models:
+                print("   ", label, {peer: ratio(sums[label], sums[peer]) for peer in peers})
+
+
+def ensembles(folder: Path, models: dict[str, str]) -> None:
+    """Twenty members at x8."""
+    for name, files in TESTS.items():
+        for region, file in files.items():
+            fine, coarse, land = case(folder, file, name)
+            members = xd.downscale(
+                coarse, fine["elevation"], model=models["terrain"], members=MEMBERS, seed=0
+            )
+            drawn, truth = members[name].values, fine[name].values
+            keep = land & np.isfinite(drawn[0] + truth)
+            spread, tail = calibration(drawn, truth, keep)
+            ours = by_time(crps(drawn, truth), keep)
+            line = f"{name} {region}: CRPS {ours.sum() / keep.sum():.4f}, spread/error {spread:.2f}"
+            if name == "tp":
+                theirs = by_time(crps(rainfarm(coarse[name].values, MEMBERS), truth), keep)
+                line += f", 99.9th percentile {tail:.2f}, of RainFARM's CRPS {ratio(ours, theirs, root=False)}"
+            print(line)
+
+
+def true_pairs(folder: Path, models: dict[str, str]) -> None:
+    """GFS against stations, and against AROME where AROME was kept out of training."""
+    gfs, arome = (
+        read(folder, "coarse/gfs_weurope_6hourly.nc"),
+        read(folder, "fine/arome_weurope_hourly.nc"),
+    )
+    stations = read(folder, "stations/stations_france_hourly.nc")
+    everyone = {name: name for name in ("bilinear", "bicubic", "lapse-rate")} | models
+    early = gfs[["t2m", "elevation"]].isel(time=slice(4))
+    errors = {
+        label: (
+            xd.downscale(early, arome["elevation"], at=stations, model=model)["t2m"]
+            - stations["t2m"]
+        ).values
+        for label, model in everyone.items()
+    }
+    keep = np.isfinite(sum(errors.values()))
+    # Stations are resampled in boxes of one degree, since neighbours share their errors.
+    box = np.unique(np.floor([stations["lat"], stations["lon"]]), axis=1, return_inverse=True)[1]
+    sums = {label: np.bincount(box, by_time(e.T**2, keep.T)) for label, e in errors.items()}
+    for label, total in sums.items():
+        print(
+            f"stations {label}: {np.sqrt(total.sum() / keep.sum()):.3f} K, of lapse-rate {ratio(total, sums['lapse-rate'], block=1)}"
+        )
+
+    for name, region in (("t2m", "Tyrol"), ("tp", "Switzerland")):
+        unseen = Grid.of(xr.open_dataset(folder / TESTS[name][region])).bounds
+        for label, model in everyone.items():
+            fine = xd.downscale(
+                gfs[[name, "elevation"]], arome["elevation"], model=model, region=unseen
+            )
+            scores = xd.verify(fine, arome, metrics=["rmse"], by=[])
+            print(f"AROME {region} {name} {label}: {scores[f'{name}_rmse'].item():.3f}")
+        members = xd.downscale(
+            gfs[[name, "elevation"]],
+            arome["elevation"],
+            model=models["terrain"],
+            region=unseen,
+            members=MEMBERS,
+            seed=0,
+        )[name]
+        truth = align(arome[name], members.isel(member=0)).values
+        keep = np.isfinite(truth + members.values[0])
+        print(
+            "    spread/error {:.2f}, 99.9th percentile {:.2f}".format(
+                *calibration(members.values, truth, keep)
+            )
+        )
+        if name == "tp":
+            chance, event = (members.values[:, keep] >= 1).mean(0), truth[keep] >= 1
+            bins = np.digitize(chance, [0.05, 0.3, 0.7, 0.95])
+            print(
+                "    P(1 mm) said, seen:",
+                [
+                    (round(chance[bins == b].mean(), 2), round(event[bins == b].mean(), 2))
+                    for b in range(5)
+                ],
+            )
+
+
+SECTIONS: dict[str, Callable[[Path, dict[str, str]], None]] = {
+    section.__name__: section for section in (best_guesses, ensembles, true_pairs)
+}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("sections", nargs="*", default=list(SECTIONS))
+    parser.add_argument("--model", action="append", help="LABEL=PATH, in place of the shipped ones")
+    arguments = parser.parse_args()
+    chosen = dict(pair.split("=") for pair in arguments.model or ["terrain=terrain", "eteps=eteps"])
+    for section in arguments.sections:
+        SECTIONS[section](arguments.folder, chosen)
