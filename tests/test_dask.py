@@ -73,7 +73,7 @@ def test_a_longer_record_holds_no_more_at_once():
         )
         record = xr.DataArray(values, coords, name="t2m", attrs={"units": "K"})
         fine = {name: np.linspace(axis[0], axis[-1], 600) for name, axis in grid.items()}
-        flat = xr.DataArray(0.0, fine, name="elevation")
+        flat = xr.DataArray(np.zeros((600, 600)), fine, name="elevation")
         result, held = xd.downscale(record, flat, model="bilinear").data[:, 0, 0], []
         assert result.numblocks[0] > files
 

@@ -275,6 +275,8 @@ def _padded_intervals(group: xr.Dataset, axis: xr.DataArray) -> dict[str, xr.Var
         keys = intervals.interval_names(name)
         if keys[0] in group.coords:
             start, end = (group[key].values[source] * HOUR for key in keys)
-            start = np.where(end == 0, np.maximum(start, -room), start)
+            ahead = own[source] + start - stamps  # where the next value's own interval begins
+            reach = np.minimum(room, np.where((ahead < 0) & (own[source] > stamps), -ahead, np.inf))
+            start = np.where(end == 0, np.maximum(start, -reach), start)
             coords |= intervals.interval_coords(str(name), axis, start, end)
     return coords

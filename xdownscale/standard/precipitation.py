@@ -8,6 +8,7 @@ import xarray as xr
 
 from xdownscale.errors import GridError, IntervalError
 from xdownscale.fields import times, units
+from xdownscale.fields.quantities import QUANTITIES
 from xdownscale.fields.times import DAY, HOUR, Duration
 from xdownscale.grids.axis import Array
 from xdownscale.grids.grid import Grid
@@ -48,7 +49,9 @@ def amounts(
         values = values * _along(
             values, timing, units.exact(rate * (end - start)).astype(values.dtype)
         )
-    if np.isnan(start).any() or end.any():
+    # Our own totals never run on, though a missing one may lie inside its neighbour's interval.
+    ours = "tp_start" in timing.data.coords and attrs.get("long_name") == QUANTITIES["tp"].long_name
+    if np.isnan(start).any() or end.any() or (ours and accumulation is None):
         return values, interval
     origins = timing.seconds + np.rint(start).astype(np.int64)
     shared = np.unique(origins).size < np.unique(timing.seconds).size
