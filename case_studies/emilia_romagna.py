@@ -67,6 +67,7 @@ def run(truth, regions, folder, *, models=("terrain", "eteps"), factor=5, member
     baseline = unseen.pop("bicubic")
     metrics = ["bias", "mae", "rmse", "csi"]
     scores = xd.verify(unseen, truth, baseline=baseline, metrics=metrics, thresholds={"tp": [30]})
+    scores.attrs["title"] = "Every day from 2021 on, not only the flood. The baseline is bicubic."
     xd.scorecard(scores).to_csv(folder / "scores_2021_on.csv")
 
     others = {name: fine[name] for name in fine if name != ours} | {"coarsened input": coarse}

@@ -5,8 +5,8 @@
 FILE is any gridded series with sea-level pressure. Times before --validation train, those up to
 --test pick the weights, and the rest are scored. One model is only pretrained, on single steps. Two
 copies of it are fine-tuned for equally many updates: one without rollout, and one with a rollout
-that grows to 72 h. Models this small say nothing about how an operational one, such as AIFS,
-responds.
+that grows to 72 h. --pretraining names another analysis on the same grid for the first stage.
+Models this small say nothing about how an operational one, such as AIFS, responds.
 """
 
 import argparse
@@ -22,8 +22,8 @@ HOUR = np.timedelta64(1, "h")
 DAY, HORIZON = 24 * HOUR, 72 * HOUR
 
 
-def train(series, args):
-    def fit(name, model, **options):
+def train(first, second, args):
+    def fit(name, model, series, **options):
         began = time.process_time()
         models[name] = model.fit(series, validation=args.validation, patience=None, **options)
         print(f"{name}: {time.process_time() - began:.0f} s of processor time", flush=True)
@@ -32,10 +32,10 @@ def train(series, args):
         return model
 
     models = {}
-    base = fit("pretrained", xd.AFNOForecaster(), max_steps=args.steps)
+    base = fit("pretrained", xd.AFNOForecaster(), first, max_steps=args.steps)
     tuning = {"max_steps": args.tuning_steps, "seed": 1}
-    fit("without rollout", copy.deepcopy(base), **tuning)
-    fit("with rollout", copy.deepcopy(base), rollout=int(HORIZON // base.step), **tuning)
+    fit("without rollout", copy.deepcopy(base), second, **tuning)
+    fit("with rollout", copy.deepcopy(base), second, rollout=int(HORIZON // base.step), **tuning)
     return models
 
 
@@ -56,6 +56,7 @@ def main(arguments=None):
     parser.add_argument("file", type=Path)
     parser.add_argument("--validation", required=True)
     parser.add_argument("--test", required=True, type=np.datetime64)
+    parser.add_argument("--pretraining", type=Path)
     parser.add_argument("--every", type=int, default=1, help="start from every nth test time")
     parser.add_argument("--steps", type=int, default=1500)
     parser.add_argument("--tuning-steps", type=int, default=150)
@@ -64,7 +65,8 @@ def main(arguments=None):
     args = parser.parse_args(arguments)
     data = xd.open_dataset(args.file).load()
     test = data.isel(time=data["time"] >= args.test)
-    models = train(data.isel(time=data["time"] < args.test), args)
+    first = xd.open_dataset(args.pretraining) if args.pretraining else data
+    models = train(*(one.isel(time=one["time"] < args.test) for one in (first, data)), args)
 
     step = models["pretrained"].step
     starts = test["time"].values[1 : -int(HORIZON // step) : args.every]

@@ -57,7 +57,9 @@ def test_emilia_romagna_on_a_stand_in(tmp_path, regions, capsys):
     assert warnings["status"].values.tolist() == [["red", "unknown"]]
     assert len([read(path) for path in (tmp_path / "out/cap").iterdir()]) == 3
     assert "not a forecast" in capsys.readouterr().out
-    assert "not a forecast" in (tmp_path / "out/report.html").read_text(encoding="utf-8")
+    page = (tmp_path / "out/report.html").read_text(encoding="utf-8")
+    assert "not a forecast" in page
+    assert "<p>Every day from 2021 on" in page
 
 
 def test_emilia_romagna_on_the_real_flood(tmp_path, data_dir):

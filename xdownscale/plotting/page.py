@@ -67,7 +67,7 @@ def report(
     warnings
         The result of `warn`.
     scores
-        The result of `verify`.
+        The result of `verify`. A ``title`` attribute is shown above its table.
     title
         The page's heading.
     """
@@ -219,6 +219,8 @@ def _player(films: list[frames.Film]) -> Iterator[_Html]:
 
 def _scores(scores: xr.Dataset) -> Iterator[_Html]:
     pictures = list(frames.score_pictures(scores))
+    if "title" in scores.attrs:
+        yield _tag("p", scores.attrs["title"])
     if dims := Space.of(scores).dims:
         yield _tag("p", "The table gives the median over the cells or stations.")
         scores = scores.median(dims, keep_attrs=True)
