@@ -370,7 +370,8 @@ def test_todays_forecast_in_five_lines(dem, monkeypatch):
     publish_run(dem, midnight(), range(0, 97, 6))
     fine = run_example(0)["fine"].isel(lead_time=0)
     assert fine.init_time == np.datetime64(midnight())
-    assert fine.tp.mean() == pytest.approx(1, rel=0.01)
+    whole_cells = xr.Dataset(coords={"lat": [43.25, 43.5], "lon": [12.75, 13.0]})
+    assert_allclose(xd.regrid(fine.tp, whole_cells), 1, rtol=0.01)
     land = fine.t2m.sel(lon=slice(12.5, 13.5))
     assert land.mean() == pytest.approx(286 - 0.0065 * (1300 - 500), abs=1.5)
 
