@@ -265,7 +265,8 @@ def test_the_case_study(tmp_path, capsys):
     main = runpy.run_path(str(Path(__file__).parents[2] / "case_studies/rollout.py"))["main"]
     dates = ["--validation", "2020-01-12", "--test", "2020-01-18"]
     budget = ["--steps", "1", "--tuning-steps", "1", "--figures", str(tmp_path)]
-    skill = main([str(tmp_path / "days.nc"), *dates, *budget])
+    file = str(tmp_path / "days.nc")
+    skill = main([file, "--pretraining", file, *dates, *budget])
     assert skill["forecast"].values.tolist() == ["pretrained", "without rollout", "with rollout"]
     assert "3 test forecasts" in capsys.readouterr().out
     assert (tmp_path / "accuracy_activity.png").exists()
