@@ -43,25 +43,27 @@ def score(forecast, truth):
     return row | {"spearman": float(cells["tp_spearman"].mean())}, cells
 
 
-def draw(fields, maps, truth, folder):
-    import matplotlib.pyplot as plt
+def panels(fields, path, **style):
+    """Maps on one colour scale."""
+    stack = xr.concat([field.reset_coords(drop=True) for field in fields.values()], "panel")
+    grid = stack.assign_coords(panel=list(fields)).plot(
+        col="panel", col_wrap=4, aspect=1.3, **style
+    )
+    grid.set_titles("{value}")
+    grid.fig.savefig(path)
 
-    day = truth["time"][truth.mean(["lat", "lon"]).argmax("time")].values
-    chosen = {name: field.sel(time=[day]) for name, field in fields.items()}
-    figure, panels = plt.subplots(3, 4, figsize=(17, 9), layout="compressed")
-    shown = {"E-OBS": truth.sel(time=[day])}
-    for name, field in chosen.items():
+
+def draw(fields, maps, truth, folder):
+    """The wettest day, with three members of each GAN; and the correlations."""
+    day = {"time": truth["time"][truth.mean(["lat", "lon"]).argmax("time")].values}
+    shown = {"E-OBS": truth.sel(day)}
+    for name, field in fields.items():
         members = range(min(3, field.sizes.get("member", 0)))
-        shown |= {f"{name}, member {m}": field.isel(member=m) for m in members} or {name: field}
-    for ax in panels.flat[len(shown) :]:
-        ax.remove()
-    for ax, (name, field) in zip(panels.flat, shown.items(), strict=False):
-        field.clip(max=float(shown["E-OBS"].max())).ews.plot.map(ax=ax).set_title(name, loc="right")
-    figure.savefig(folder / "fields.png")
-    figure, panels = plt.subplots(1, len(maps), figsize=(4.5 * len(maps), 3), squeeze=False)
-    for ax, (name, cells) in zip(panels.flat, maps.items(), strict=True):
-        cells.ews.plot.score_map("tp_spearman", ax=ax).set_title(name, loc="left")
-    figure.savefig(folder / "spearman.png", bbox_inches="tight")
+        each = {f"{name}, member {m}": field.sel(day).isel(member=m) for m in members}
+        shown |= each or {name: field.sel(day)}
+    panels(shown, folder / "fields.png", levels=[0.1, 1, 2, 5, 10, 20, 30, 50], cmap="YlGnBu")
+    correlations = {name: cells["tp_spearman"] for name, cells in maps.items()}
+    panels(correlations, folder / "spearman.png", vmin=0.4, vmax=0.9)
 
 
 def main(arguments=None):
@@ -70,6 +72,7 @@ def main(arguments=None):
     parser.add_argument("--models", nargs="+", default=list(MODELS), choices=list(MODELS))
     parser.add_argument("--members", type=int, default=20)
     parser.add_argument("--max-steps", type=int)
+    parser.add_argument("--validation", help="its first date; by default the last 15%% of the past")
     parser.add_argument("--figures", type=Path)
     args = parser.parse_args(arguments)
     past, (predictors, truth) = read(args.folder)
@@ -77,7 +80,7 @@ def main(arguments=None):
     rows, fields, maps = {"climatology": score(usual, truth)[0]}, {}, {}
     for name in args.models:
         began = time.process_time()
-        model = MODELS[name]().fit(*past, max_steps=args.max_steps)
+        model = MODELS[name]().fit(*past, validation=args.validation, max_steps=args.max_steps)
         seconds = time.process_time() - began
         members = args.members if model.makes_members else None
         fields[name] = xd.predict(predictors, model, members=members)["tp"]
@@ -85,6 +88,9 @@ def main(arguments=None):
         rows[name]["CPU seconds"] = seconds
         if members:
             rows[f"{name}, one member"] = score(fields[name].isel(member=0, drop=True), truth)[0]
+        else:
+            dried = fields[name].where(~(fields[name] < 0.1), 0)
+            rows[f"{name}, dry under 0.1 mm"] = score(dried, truth)[0]
     table = pd.DataFrame(rows).T
     print(table.round(3).to_string())
     if args.figures:
