@@ -7,6 +7,7 @@ import argparse
 import contextlib
 import io
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -18,12 +19,13 @@ from xdownscale.grids.grid import Grid
 from xdownscale.standard.align import align
 
 FACTOR, MEMBERS = 8, 20
+PLAIN = {name: name for name in ("bilinear", "bicubic", "lapse-rate")}
 Array = np.ndarray
 
 
 def case(folder: Path, file: str, name: str) -> tuple[xr.Dataset, xr.Dataset, Array]:
     """A test set cut to whole blocks, its coarsened version, and its land."""
-    fine = read(folder, file)[[name, "elevation"]]
+    fine = read(folder, file)
     dims = fine["elevation"].dims
     fine = fine.isel({dim: slice(fine.sizes[dim] // FACTOR * FACTOR) for dim in dims})
     fine = fine.isel(time=fine[name].notnull().any(dims).values)
@@ -126,7 +128,11 @@ def ensembles(folder: Path, models: dict[str, str]) -> None:
         for region, file in files.items():
             fine, coarse, land = case(folder, file, name)
             members = xd.downscale(
-                coarse, fine["elevation"], model=models["terrain"], members=MEMBERS, seed=0
+                coarse[[name, "elevation"]],
+                fine["elevation"],
+                model=models["terrain"],
+                members=MEMBERS,
+                seed=0,
             )
             drawn, truth = members[name].values, fine[name].values
             keep = land & np.isfinite(drawn[0] + truth)
@@ -135,72 +141,54 @@ def ensembles(folder: Path, models: dict[str, str]) -> None:
             line = f"{name} {region}: CRPS {ours.sum() / keep.sum():.4f}, spread/error {spread:.2f}"
             if name == "tp":
                 theirs = by_time(crps(rainfarm(coarse[name].values, MEMBERS), truth), keep)
-                line += f", 99.9th percentile {tail:.2f}, of RainFARM's CRPS {ratio(ours, theirs, root=False)}"
+                share = ratio(ours, theirs, root=False)
+                line += f", 99.9th percentile {tail:.2f}, CRPS over RainFARM's {share}"
             print(line)
 
 
-def true_pairs(folder: Path, models: dict[str, str]) -> None:
-    """GFS against stations, and against AROME where AROME was kept out of training."""
-    gfs, arome = (
-        read(folder, "coarse/gfs_weurope_6hourly.nc"),
-        read(folder, "fine/arome_weurope_hourly.nc"),
-    )
-    stations = read(folder, "stations/stations_france_hourly.nc")
-    everyone = {name: name for name in ("bilinear", "bicubic", "lapse-rate")} | models
-    early = gfs[["t2m", "elevation"]].isel(time=slice(4))
+def stations(folder: Path, models: dict[str, str]) -> None:
+    """The real GFS against French stations."""
+    gfs = read(folder, "coarse/gfs_weurope_6hourly.nc")[["t2m", "elevation"]].isel(time=slice(4))
+    dem = xr.open_dataset(folder / "fine/arome_weurope_hourly.nc")["elevation"]
+    seen = read(folder, "stations/stations_france_hourly.nc")
     errors = {
-        label: (
-            xd.downscale(early, arome["elevation"], at=stations, model=model)["t2m"]
-            - stations["t2m"]
-        ).values
-        for label, model in everyone.items()
+        label: (xd.downscale(gfs, dem, at=seen, model=model)["t2m"] - seen["t2m"]).values
+        for label, model in (PLAIN | models).items()
     }
     keep = np.isfinite(sum(errors.values()))
     # Stations are resampled in boxes of one degree, since neighbours share their errors.
-    box = np.unique(np.floor([stations["lat"], stations["lon"]]), axis=1, return_inverse=True)[1]
+    box = np.unique(np.floor([seen["lat"], seen["lon"]]), axis=1, return_inverse=True)[1]
     sums = {label: np.bincount(box, by_time(e.T**2, keep.T)) for label, e in errors.items()}
     for label, total in sums.items():
-        print(
-            f"stations {label}: {np.sqrt(total.sum() / keep.sum()):.3f} K, of lapse-rate {ratio(total, sums['lapse-rate'], block=1)}"
-        )
+        share = ratio(total, sums["lapse-rate"], block=1)
+        print(f"{label}: {np.sqrt(total.sum() / keep.sum()):.3f} K of {keep.sum()}, {share}")
 
+
+def true_pairs(folder: Path, models: dict[str, str]) -> None:
+    """The real GFS against AROME, where AROME was kept out of training."""
+    gfs = read(folder, "coarse/gfs_weurope_6hourly.nc")
     for name, region in (("t2m", "Tyrol"), ("tp", "Switzerland")):
-        unseen = Grid.of(xr.open_dataset(folder / TESTS[name][region])).bounds
-        for label, model in everyone.items():
-            fine = xd.downscale(
-                gfs[[name, "elevation"]], arome["elevation"], model=model, region=unseen
-            )
-            scores = xd.verify(fine, arome, metrics=["rmse"], by=[])
-            print(f"AROME {region} {name} {label}: {scores[f'{name}_rmse'].item():.3f}")
-        members = xd.downscale(
-            gfs[[name, "elevation"]],
-            arome["elevation"],
-            model=models["terrain"],
-            region=unseen,
-            members=MEMBERS,
-            seed=0,
-        )[name]
-        truth = align(arome[name], members.isel(member=0)).values
-        keep = np.isfinite(truth + members.values[0])
-        print(
-            "    spread/error {:.2f}, 99.9th percentile {:.2f}".format(
-                *calibration(members.values, truth, keep)
-            )
-        )
+        unseen = xr.open_dataset(folder / TESTS[name][region])
+        arome = xd.open_dataset(folder / "fine/arome_weurope_hourly.nc").ews.crop(unseen).load()
+        fine = partial(xd.downscale, gfs[[name, "elevation"]], arome["elevation"])
+        forecasts = {label: fine(model=model) for label, model in (PLAIN | models).items()}
+        forecasts["terrain, not conserving"] = fine(model=models["terrain"], conserve=False)
+        scores = xd.verify(forecasts, arome, metrics=["rmse"], by=[])
+        print(region, scores[f"{name}_rmse"].to_series().round(3).to_dict())
+
+        members = fine(model=models["terrain"], members=MEMBERS, seed=0)[name]
+        drawn, truth = members.values, align(arome[name], members.isel(member=0)).values
+        keep = np.isfinite(truth + drawn[0])
+        print("    spread/error {:.2f}, tail {:.2f}".format(*calibration(drawn, truth, keep)))
         if name == "tp":
-            chance, event = (members.values[:, keep] >= 1).mean(0), truth[keep] >= 1
+            chance, event = (drawn[:, keep] >= 1).mean(0), truth[keep] >= 1
             bins = np.digitize(chance, [0.05, 0.3, 0.7, 0.95])
-            print(
-                "    P(1 mm) said, seen:",
-                [
-                    (round(chance[bins == b].mean(), 2), round(event[bins == b].mean(), 2))
-                    for b in range(5)
-                ],
-            )
+            for part in (bins == index for index in np.unique(bins)):
+                print(f"    1 mm: said {chance[part].mean():.2f}, seen {event[part].mean():.2f}")
 
 
 SECTIONS: dict[str, Callable[[Path, dict[str, str]], None]] = {
-    section.__name__: section for section in (best_guesses, ensembles, true_pairs)
+    section.__name__: section for section in (best_guesses, ensembles, stations, true_pairs)
 }
 
 if __name__ == "__main__":

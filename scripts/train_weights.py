@@ -37,8 +37,8 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("names", nargs="*", default=list(SHIPPED))
     arguments = parser.parse_args()
-    train, held = portions(arguments.folder)
     for name in arguments.names:
+        train, held = portions(arguments.folder, joint=name != "terrain")
         build, options = RECIPES[name]
         checkpoint = Path(f"{name}.checkpoint")
         model = build().fit(

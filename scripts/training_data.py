@@ -34,8 +34,11 @@ def read(folder: Path, name: str) -> xr.Dataset:
     return xd.open_dataset(folder / name).load()
 
 
-def portions(folder: Path) -> tuple[list[xr.Dataset], list[xr.Dataset]]:
-    """Training and validation sets. One that is listed twice is drawn twice as often."""
+def portions(folder: Path, *, joint: bool = False) -> tuple[list[xr.Dataset], list[xr.Dataset]]:
+    """Training and validation sets. One that is listed twice is drawn twice as often.
+
+    ``joint`` adds sets with both variables, for a network that reads the two together.
+    """
     boxes = {
         kind: [Grid.of(xr.open_dataset(folder / file)).bounds for file in files.values()]
         for kind, files in TESTS.items()
@@ -80,6 +83,10 @@ def portions(folder: Path) -> tuple[list[xr.Dataset], list[xr.Dataset]]:
         rain(read(folder, "fine/prism_conus_daily_tp.nc")),
         rain(nbm),
     ]
+    if joint:
+        hidden = [*boxes["t2m"], *boxes["tp"], *VALIDATION.values()]
+        both = [blanked(data, ["t2m", "tp"], hidden) for data in (arome, early, nbm)]
+        train += [*[both[0]] * 6, *[xd.accumulate(both[0], "6h")] * 2, *[both[1]] * 3, both[2]]
     pyrenees, gascony, washington = VALIDATION.values()
     held = [
         *[xd.crop(arome[["t2m", "elevation"]], pyrenees)] * 2,

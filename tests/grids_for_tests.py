@@ -16,7 +16,9 @@ def field(values, lat, lon, name="t2m", **leading):
 
 
 def stations(lat, lon, **variables):
-    fields = {k: ("station", np.asarray(v, float), {"units": UNITS[k]}) for k, v in variables.items()}
+    fields = {
+        k: ("station", np.asarray(v, float), {"units": UNITS[k]}) for k, v in variables.items()
+    }
     return xr.Dataset(fields, {"lat": ("station", lat), "lon": ("station", lon)})
 
 
@@ -26,7 +28,9 @@ def hours(count, step=1, start="2023-05-16T01"):
 
 def tilted(rows, columns, step, degrees=25, centre=(45, 10)):
     """A grid with 2-D coordinates, turned from north."""
-    y, x = np.meshgrid(*((np.arange(n) - (n - 1) / 2) * step for n in (rows, columns)), indexing="ij")
+    y, x = np.meshgrid(
+        *((np.arange(n) - (n - 1) / 2) * step for n in (rows, columns)), indexing="ij"
+    )
     turn = np.radians(degrees)
     lat = centre[0] + y * np.cos(turn) + x * np.sin(turn)
     lon = centre[1] + (x * np.cos(turn) - y * np.sin(turn)) / np.cos(np.radians(lat))

@@ -11,7 +11,9 @@ from xdownscale.errors import IntervalError
 
 
 def series(values, time, name="tp"):
-    return xr.DataArray(np.asarray(values, float), {"time": time}, name=name, attrs={"units": UNITS[name]})
+    return xr.DataArray(
+        np.asarray(values, float), {"time": time}, name=name, attrs={"units": UNITS[name]}
+    )
 
 
 def stamps(data):
@@ -44,7 +46,9 @@ def test_sampled_hourly_totals_are_not_summed():
 def test_totals_agree_with_pandas_in_any_order_and_chunking(window, first, count, chunk):
     rng = np.random.default_rng(count)
     rain = series(rng.random(count), hours(count, start=f"2023-05-16T{first:02}"))
-    expected = rain.to_series().resample(f"{window}h", closed="right", label="right").sum(min_count=window)
+    expected = (
+        rain.to_series().resample(f"{window}h", closed="right", label="right").sum(min_count=window)
+    )
     shuffled = rain.isel(time=rng.permutation(count))
     for data in (shuffled, rain.chunk(time=chunk)):
         result = xd.accumulate(data, f"{window}h")
@@ -84,6 +88,17 @@ def test_a_forecast_is_gathered_by_the_clock():
     assert str(days["valid_time"].values[1])[:13] == "2023-05-16T00"
 
 
+def test_one_selected_time_keeps_its_interval():
+    last = xd.standardize(series([1, 2], hours(2, 6, "2023-05-16"))).isel(time=1)
+    assert xd.accumulate(last, "6h").values.tolist() == [2]
+
+
+def test_days_stamped_at_their_end_move_to_the_date_on_which_they_start():
+    ending = series([1, 2], hours(2, 24, "2023-05-17"))
+    ending = ending.assign_coords(tp_start=("time", [-24] * 2), tp_end=("time", [0] * 2))
+    assert stamps(xd.accumulate(ending, "1D")) == ["2023-05-16T00", "2023-05-17T00"]
+
+
 def test_accumulating_twice_is_accumulating_once():
     rain = series(np.arange(48), hours(48))
     assert_allclose(rain.ews.accumulate("6h").ews.accumulate("1D"), [276, 852])
@@ -99,6 +114,8 @@ def test_impossible_windows_are_explained(window, message):
 
 def test_nested_intervals_are_counted_once():
     maxima = series([281, 283, 290, 291], hours(4, 3, "2023-05-16T03"), "t2m_max")
-    nested = maxima.assign_coords(t2m_max_start=("time", [-3, -6, -3, -6]), t2m_max_end=("time", [0] * 4))
+    nested = maxima.assign_coords(
+        t2m_max_start=("time", [-3, -6, -3, -6]), t2m_max_end=("time", [0] * 4)
+    )
     assert_allclose(xd.accumulate(nested, "12h"), [291])
     assert_allclose(xd.accumulate(nested, "3h"), [281, np.nan, 290, np.nan])

@@ -67,7 +67,9 @@ def test_auto_and_coarsen_give_area_means():
 
 @pytest.mark.parametrize("method", METHODS)
 def test_points_outside_the_source_are_missing(method):
-    result = xd.regrid(field(280, [0, 1, 2], [10, 11, 12]), field(0, [0, 1], range(10, 15)), method=method)
+    result = xd.regrid(
+        field(280, [0, 1, 2], [10, 11, 12]), field(0, [0, 1], range(10, 15)), method=method
+    )
     assert_allclose(result[0], [280, 280, 280, np.nan, np.nan])
 
 
@@ -96,7 +98,11 @@ def test_two_dimensional_coordinates_on_either_side(method, centre):
     straight = field(0, np.arange(44.5, 45.6, 0.25), centre + np.arange(-0.75, 0.8, 0.25))
     assert_allclose(xd.regrid(plane(turned), straight, method=method), plane(straight), atol=0.01)
     wide = field(0, np.arange(40, 50, 0.1), centre + np.arange(-5, 5, 0.1))
-    assert_allclose(xd.regrid(plane(wide), turned, method=method), plane(turned), atol=0.1 if method == "conservative" else 1e-3)
+    assert_allclose(
+        xd.regrid(plane(wide), turned, method=method),
+        plane(turned),
+        atol=0.1 if method == "conservative" else 1e-3,
+    )
 
 
 def test_the_far_side_of_the_globe_is_outside_a_turned_grid():

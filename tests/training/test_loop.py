@@ -68,6 +68,13 @@ def test_a_killed_run_resumes_to_the_same_weights(tmp_path):
         train(line(), Options(**options, seed=1))
 
 
+def test_gradients_that_are_not_finite_stop_the_run_with_an_error():
+    task = line()
+    task.objectives[0].loss = lambda x: (0 * task.network(x)).sqrt().mean()
+    with pytest.raises(ModelError, match="not finite"):
+        train(task, Options(max_steps=100, patience=None))
+
+
 def test_the_time_budget_ends_the_run(monkeypatch):
     task, clock = line(), [0.0]
     draw = task.sample

@@ -13,8 +13,8 @@ from xdownscale.downscaling.learned import KINDS, Learned
 from xdownscale.downscaling.scene import Scene
 from xdownscale.downscaling.tiling import Piece, Predict
 from xdownscale.errors import ModelError
-from xdownscale.fields.atmosphere import LAPSE_RATE
 from xdownscale.networks.stencils import blur, fill
+from xdownscale.networks.terrain_features import fitted_lapse_rate
 
 _PIXELS = 1 << 17  # given to the module at a time, outside training
 
@@ -73,7 +73,8 @@ class ImageDownscaler(Learned):
             if name:
                 around = blur(cells[name], torch.ones_like(cells[name][:1]), 2)
                 contrast = tile.smooth(cells[name] - around)
-                guesses[name] = tile.smooth(cells[name]) - LAPSE_RATE * rise
+                lapse = fitted_lapse_rate(tile, piece.tensor(batch.series[name].values))
+                guesses[name] = tile.smooth(cells[name]) - tile.sample(lapse) * rise
             inputs = torch.stack([contrast / 2, rain.log1p(), rise / 200], dim=1) * tile.valid
             made.append(Pass(inputs, guesses))
         return made
@@ -108,8 +109,8 @@ class TorchDownscaler(ImageDownscaler):
     2. the height above the coarse cells' smooth surface, over 200 m.
 
     A variable that is absent, and a point with no height, are 0. It returns
-    ``(batch, 2, height, width)``: kelvins to add to the interpolated, lapse-rate-corrected
-    temperature, and an amount to add to channel 1.
+    ``(batch, 2, height, width)``: kelvins to add to the first guess (interpolation, with the lapse
+    rate that the coarse cells show), and an amount to add to channel 1.
 
     Parameters
     ----------

@@ -1,5 +1,6 @@
 """Training examples: patches of fine truth with the coarse fields that go with them."""
 
+import copy
 import math
 from dataclasses import dataclass, replace
 from typing import Any
@@ -203,27 +204,27 @@ class Pairs(Source):
 
 
 class Coarsened(Source):
-    """Fine truth coarsened afresh for each patch, by any ratio in a range, whole or not.
+    """Fine truth coarsened afresh for each patch, by any ratio in a range, whole or not."""
 
-    With ``vary``, patches are also turned and mirrored, and temperatures get other lapse rates,
-    inversions and land-sea contrasts, so that a network must read these from the coarse field;
-    and a share ``inexact`` of the coarse temperatures are as a real model would have them.
-    """
+    vary, inexact = False, 0.0
 
     def __init__(
-        self,
-        fine: Any,
-        elevation: Any,
-        land: Any,
-        device: torch.device,
-        ratios: Any,
-        *,
-        vary: bool,
-        inexact: float,
+        self, fine: Any, elevation: Any, land: Any, device: torch.device, ratios: Any
     ) -> None:
         super().__init__(fine, elevation, land, device)
-        self.ratios, self.vary, self.inexact = np.log(ratios), vary, inexact
+        self.ratios = np.log(ratios)
         self._index(self.truth)
+
+    def varied(self, inexact: float) -> "Coarsened":
+        """The same truth, for training.
+
+        Patches are turned and mirrored. Temperatures get other lapse rates, inversions and land-sea
+        contrasts, so that a network must read these from the coarse field; and a share ``inexact``
+        of the coarse temperatures are as a real model would have them.
+        """
+        other = copy.copy(self)
+        other.vary, other.inexact = True, inexact
+        return other
 
     def draw(self, rng: np.random.Generator, fields: Array, values: int) -> Example:
         ratio = math.exp(rng.triangular(self.ratios[0], self.ratios.mean(), self.ratios[1] + 1e-9))

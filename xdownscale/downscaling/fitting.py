@@ -14,11 +14,11 @@ from xdownscale.fields.atmosphere import LAPSE_RATE
 from xdownscale.grids.axis import Array
 from xdownscale.networks.stencils import fill
 from xdownscale.standard.coarsen import coarsen
-from xdownscale.standard.containers import as_dataset
 from xdownscale.training.losses import Loss, masked_mean
 from xdownscale.training.split import split_times
 
 Portion = tuple[Source, Array]  # a source, and which of its fields may be drawn
+_SHIFTS = [(0, 0.5), (0.5, 0), (0.25, 0.75), (0.75, 0.25), (0.625, 0.625), (0.125, 0.375)]  # cells
 
 
 def read_portions(
@@ -42,44 +42,56 @@ def read_portions(
     elsewhere = isinstance(validation, list) and isinstance(validation[0], xr.Dataset)
     ratios = factor if isinstance(factor, tuple | list) else (factor, factor)
 
-    def source(truth: Any, *, vary: bool) -> Source:
-        if coarse is None and (several or ratios is factor):
-            return Coarsened(truth, elevation, land, device, ratios, vary=vary, inexact=inexact)
-        return Pairs(
-            _coarsened(truth, elevation, land, factor) if coarse is None else coarse,
-            truth,
-            elevation,
-            land,
-            device,
-        )
-
-    train, held = [], []
-    made: dict[int, Source] = {}
+    anywhere = coarse is None and (several or ratios is factor)
+    train: list[Portion] = []
+    held: list[Portion] = []
+    made: dict[int, list[Source]] = {}
     for truth in fine if several else [fine]:
-        if id(truth) not in made:
-            made[id(truth)] = source(truth, vary=True)
-        own = made[id(truth)]
-        if elsewhere:
-            train.append((own, own.usable))
-            continue
-        past, later = split_times(own.stamps[own.usable], validation)
-        train.append((own, own.usable[past]))
-        held.append((source(truth, vary=False) if own.scene is None else own, own.usable[later]))
+        if id(truth) not in made:  # the first of each list is the one that validates
+            if anywhere:
+                plain = Coarsened(truth, elevation, land, device, ratios)
+                made[id(truth)] = [plain, plain.varied(inexact)]
+            elif coarse is None:
+                made[id(truth)] = _block_means(truth, elevation, land, factor, device)
+            else:
+                made[id(truth)] = [Pairs(coarse, truth, elevation, land, device)] * 2
+        first, *others = made[id(truth)]
+        past = first.usable
+        if not elsewhere:
+            past, later = (past[part] for part in split_times(first.stamps[past], validation))
+            held.append((first, later))
+        train += [(source, past) for source in others]
     if elsewhere:
-        others = [
-            Coarsened(truth, None, None, device, ratios, vary=False, inexact=0)
-            for truth in validation
-        ]
-        held = [(other, other.usable) for other in others]
+        sources = [Coarsened(truth, None, None, device, ratios) for truth in validation]
+        held = [(source, source.usable) for source in sources]
     return train, held
 
 
-def _coarsened(fine: Any, elevation: Any, land: Any, factor: Any) -> xr.Dataset:
-    """The truth's block means, with the mean height of the same points."""
-    truth = Source(fine, elevation, land, torch.device("cpu"))
-    dims, height = truth.surface.grid.dims, truth.surface.height
-    fields = as_dataset(truth.truth)[truth.names].assign(elevation=(dims, height, {"units": "m"}))
-    return coarsen(fields.where(fields["elevation"].notnull()), factor)
+def _block_means(
+    fine: Any, elevation: Any, land: Any, factor: Any, device: torch.device
+) -> list[Source]:
+    """The truth paired with its block means, and less often with those of blocks set off from them.
+
+    The other blocks stop a network from learning a short record by heart, and keep it sound on
+    coarse grids that lie differently.
+    """
+    source = Source(fine, elevation, land, device)
+    grid, height = source.surface.grid, source.surface.height
+    truth = source.truth[source.names].assign(elevation=(grid.dims, height, {"units": "m"}))
+
+    def paired(rows: int, columns: int) -> Pairs:
+        part = truth.isel(
+            dict(zip(grid.dims, (slice(rows, None), slice(columns, None)), strict=True))
+        )
+        means = coarsen(part.where(part["elevation"].notnull()), factor)
+        return Pairs(means, truth, fine if elevation is None else elevation, land, device)
+
+    main = paired(0, 0)
+    shifts = {(round(y * factor) % factor, round(x * factor) % factor) for y, x in _SHIFTS} - {
+        (0, 0)
+    }
+    others = [paired(*shift) for shift in sorted(shifts) if min(grid.shape) >= 3 * factor]
+    return [main] * int(np.clip(main.usable.size // 100, 4, 30)) + others
 
 
 def validation_examples(portions: Sequence[Portion], values: int) -> list[Example]:

@@ -1,6 +1,7 @@
 """Feeds labelled arrays, in memory or in dask chunks, to a downscaler."""
 
 import math
+import pickle
 import uuid
 import zlib
 from collections.abc import Hashable, Iterator
@@ -137,7 +138,9 @@ class Job:
         space = {f"point{axis}": size for axis, size in enumerate(self.target.shape)}
         token = uuid.uuid4().hex
         # As a key of its own, the job travels to each worker once.
-        shared = dask.delayed(_Shared(self, labels), name=f"downscaler-{token}", traverse=False)
+        shared = dask.delayed(
+            _Shared(token, self, labels), name=f"downscaler-{token}", traverse=False
+        )
         indices: list[Any] = []
         for axis, chunks in zip(lead, stack.chunks[1:], strict=False):
             indices += [da.arange(sum(chunks), chunks=(chunks,)), (axis,)]
@@ -200,8 +203,23 @@ class Job:
 class _Shared:
     """Hides a job from dask, which would otherwise search and hash it."""
 
-    def __init__(self, job: Job, labels: _Labels) -> None:
-        self.job, self.labels = job, labels
+    def __init__(self, token: str, job: Job, labels: _Labels) -> None:
+        self.token, self.job, self.labels = token, job, labels
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        import cloudpickle
+
+        return _unpack, (self.token, cloudpickle.dumps((self.job, self.labels)))
+
+
+_LOADED: dict[str, _Shared] = {}  # this process's last job: a worker may be sent it twice
+
+
+def _unpack(token: str, payload: bytes) -> _Shared:
+    shared = _LOADED.get(token) or _Shared(token, *pickle.loads(payload))
+    _LOADED.clear()
+    _LOADED[token] = shared
+    return shared
 
 
 def _chunk(stack: Array, draws: Array, shared: _Shared, *indices: Array) -> Array:

@@ -112,9 +112,7 @@ class TerrainDownscaler(Learned):
 
         return predict
 
-    def _best(
-        self, piece: Piece, maps: Maps, batch: Batch, name: str, *, filtered: bool = True
-    ) -> tuple[Tensor, Tensor]:
+    def _best(self, piece: Piece, maps: Maps, batch: Batch, name: str) -> tuple[Tensor, Tensor]:
         series, tile, network = batch.series[name], piece.tile, self.network
         cells = piece.tensor(series.values)
         if name == "tp":
@@ -133,9 +131,7 @@ class TerrainDownscaler(Learned):
         pattern = terms.pattern(tile, place, hidden)
         best = best * (1 + 0.3 * pattern) if name == "tp" else best + pattern
         # A point's filter holds only where it lies in its cell as it did in training.
-        if filtered and _same_phase(
-            self._phase[:, rows, columns], _phase(piece.scene, piece.points)
-        ):
+        if _same_phase(self._phase[:, rows, columns], _phase(piece.scene, piece.points)):
             best = best + 0.1 * terms.filtered(tile, place, cells)
         return (best.relu() if name == "tp" else best), hidden
 
@@ -153,10 +149,9 @@ class TerrainDownscaler(Learned):
             maps = self.network.maps(piece.tile)
             keys = torch.randint(2**62, (2, min(few, example.batch.size))).numpy()
             drawn = replace(example.batch[:few], keys=keys)
-            # Now and then without the filters, so that another coarse grid is served well too.
-            filtered, guesses, spread = bool(torch.rand(()) > 0.1), {}, []
+            guesses, spread = {}, []
             for name in example.batch.series:
-                best, hidden = self._best(piece, maps, example.batch, name, filtered=filtered)
+                best, hidden = self._best(piece, maps, example.batch, name)
                 guesses[name] = best[None]
                 members = self._members(piece, maps, drawn, name, best[:few].detach(), hidden[:few])
                 if scorer.conserve and example.exact and name != "tp":
@@ -171,18 +166,15 @@ class TerrainDownscaler(Learned):
 
         named = dict(self.network.named_parameters())
         own = [name for name in named if name.startswith("local.") and ".weights." not in name]
+        shared = [parameter for name, parameter in named.items() if name not in own]
         groups = [
-            {
-                "params": [p for k, p in named.items() if k not in own],
-                "lr": rate,
-                "weight_decay": 0.02,
-            }
+            {"params": shared, "lr": rate / 3 if self.trained else rate, "weight_decay": 0.02}
         ]
         if own:  # the fewer the fields, the more each point is held to what the others do
-            decay = min(1.0, 50 / self._fields)
-            groups.append(
-                {"params": [named[k] for k in own], "lr": 3 * rate, "weight_decay": decay}
-            )
+            decay = min(15.0, (400 / self._fields) ** 2)
+            for name in own:
+                held = decay / 10 if name.endswith("offset") else decay
+                groups.append({"params": [named[name]], "lr": 3 * rate, "weight_decay": held})
         return [Objective("training", loss, groups)]
 
     def state(self) -> dict[str, np.ndarray]:

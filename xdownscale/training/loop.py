@@ -37,7 +37,7 @@ class Options:
     max_steps
         A budget in steps. Unlike one in time, it gives the same weights on every run.
     patience
-        Stop after this many validations, of the thirty in a budget, without a new best.
+        Stop after this many validations, of about thirty in a budget, without a new best.
     seed
         Makes the first weights and the batches repeatable.
     checkpoint
@@ -177,8 +177,11 @@ class _Run:
             while spent < 1 and not progress.finished:
                 self._step(spent)
                 before, spent = spent, self._spent()
+                last = progress.rows[-1][0]
                 due = int(spent * _VALIDATIONS) > int(before * _VALIDATIONS)
-                due = spent >= 1 or (due and progress.step - progress.rows[-1][0] >= _FEWEST_STEPS)
+                # More often at first, since on little data the best weights come early.
+                due = due or progress.step >= max(2 * last, 4 * _FEWEST_STEPS)
+                due = spent >= 1 or (due and progress.step - last >= _FEWEST_STEPS)
                 if due:
                     self._validate()
                     bar.set_postfix(validation=f"{progress.rows[-1][2]:.4g}", refresh=False)

@@ -1,0 +1,62 @@
+"""The shipped weights on ground that they never saw."""
+
+import numpy as np
+import pytest
+
+import xdownscale as xd
+
+
+def errors(fine, name, models):
+    fine = fine[[name, "elevation"]].load()
+    coarse = xd.coarsen(fine, 8)
+    misses = [xd.downscale(coarse, fine["elevation"], model=m)[name] - fine[name] for m in models]
+    return [float(np.sqrt((miss.where(fine["elevation"] > 0) ** 2).mean())) for miss in misses]
+
+
+@pytest.fixture
+def region(request):
+    if "." not in request.param:
+        return xd.load_sample(request.param)
+    data = xd.open_dataset(request.getfixturevalue("data_dir") / "fine" / request.param)
+    return data.isel(time=slice(None, None, max(1, data.sizes["time"] // 9)))
+
+
+@pytest.mark.parametrize(
+    "region", ["idaho-heat", "icon2i_sicily_hourly.nc", "inca_tyrol_hourly.nc"], indirect=True
+)
+def test_temperature_beats_bicubic_and_the_fixed_lapse_rate(region):
+    terrain, eteps, bicubic, fixed = errors(
+        region, "t2m", ["terrain", "eteps", "bicubic", "lapse-rate"]
+    )
+    assert terrain < min(bicubic, fixed)
+    assert eteps < bicubic
+
+
+@pytest.mark.parametrize("region", ["florence", "mch_alps_hourly_tp.nc"], indirect=True)
+def test_rain_beats_interpolation(region):
+    terrain, eteps, *plain = errors(region, "tp", ["terrain", "eteps", "bicubic", "bilinear"])
+    assert max(terrain, eteps) < min(plain)
+
+
+def test_gfs_goes_through_downscale_and_verify_against_arome(data_dir):
+    gfs = xd.open_dataset(data_dir / "coarse/gfs_weurope_6hourly.nc").isel(time=[4, 5])
+    arome = xd.open_dataset(data_dir / "fine/arome_weurope_hourly.nc").ews.crop(
+        (10, 46.6, 12.3, 47.7)
+    )
+    forecasts = {m: gfs.ews.downscale(arome["elevation"], model=m) for m in ("terrain", "bicubic")}
+    scores = xd.verify(forecasts, arome, by=[]).compute()
+    assert scores["t2m_rmse"].sel(forecast="terrain") < scores["t2m_rmse"].sel(forecast="bicubic")
+    assert (scores["tp_count"] == 2 * arome["elevation"].size).all()
+
+
+def test_gfs_at_stations_beats_the_fixed_lapse_rate(data_dir):
+    gfs = xd.open_dataset(data_dir / "coarse/gfs_weurope_6hourly.nc").isel(time=slice(4))
+    dem = xd.open_dataset(data_dir / "fine/arome_weurope_hourly.nc")["elevation"].ews.crop("france")
+    stations = xd.open_dataset(data_dir / "stations/stations_france_hourly.nc")
+    models = ("terrain", "lapse-rate")
+    forecasts = {
+        m: gfs[["t2m", "elevation"]].ews.downscale(dem, at=stations, model=m) for m in models
+    }
+    terrain, fixed = xd.verify(forecasts, stations, metrics=["rmse"], by=[])["t2m_rmse"].values
+    assert fixed == pytest.approx(1.68, abs=0.02)  # the figure that comes with the data
+    assert terrain < fixed

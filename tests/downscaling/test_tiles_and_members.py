@@ -1,0 +1,94 @@
+import numpy as np
+import pytest
+import torch
+import xarray as xr
+from numpy.testing import assert_allclose
+
+import xdownscale as xd
+from tests.grids_for_tests import block_means, mountains, tilted
+
+
+def own_network():
+    generator = torch.Generator().manual_seed(0)
+    layers = [
+        torch.nn.Conv2d(3, 4, 5, padding=2),
+        torch.nn.Tanh(),
+        torch.nn.Conv2d(4, 2, 5, padding=2),
+    ]
+    network = torch.nn.Sequential(*layers)
+    for parameter in network.parameters():
+        torch.nn.init.normal_(parameter, std=0.1, generator=generator)
+    return xd.TorchDownscaler(network, reach=4)
+
+
+@pytest.mark.parametrize(
+    ("model", "options"),
+    [
+        ("terrain", {}),
+        ("terrain", {"members": 2, "seed": 1}),
+        ("eteps", {}),
+        ("bicubic", {"conserve": True}),
+        (own_network(), {}),
+    ],
+)
+def test_tiled_equals_whole(model, options):
+    fine = mountains(240, 80, times=1)
+    coarse = xd.regrid(fine, 0.03125 * 4.3)
+    coarse["t2m"][0, 20:23, 5] = np.nan
+    dem = fine["elevation"].where(fine["elevation"] < 1500)
+    whole, tiled = (xd.downscale(coarse, dem, model=model, tile=t, **options) for t in (999, 41))
+    for name in ("t2m", "tp"):
+        assert_allclose(tiled[name], whole[name], atol=1e-3)
+
+
+def test_tiled_equals_whole_on_a_turned_grid_and_in_stages():
+    coarse = xd.coarsen(mountains(128, 128, south=43, west=8, times=1), 8)
+    heights = mountains(200, 160)["elevation"].values
+    for step in (0.015, 0.004):
+        dem = tilted(200, 160, step).assign(elevation=(("y", "x"), heights))
+        whole, tiled = (xd.downscale(coarse, dem, tile=t, members=1, seed=0) for t in (999, 70))
+        xr.testing.assert_allclose(tiled, whole, atol=1e-3)
+
+
+@pytest.mark.parametrize("members", [None, 3])
+def test_any_chunking_gives_the_values_of_memory(members, coarse, fine):
+    options = {"members": members, "seed": 2}
+    lazy = xd.downscale(coarse.chunk(time=2, lat=3), fine["elevation"], **options)
+    assert lazy["tp"].chunks is not None
+    xr.testing.assert_allclose(lazy, xd.downscale(coarse, fine["elevation"], **options), atol=1e-3)
+
+
+def test_members_are_keyed_on_seed_member_time_and_position():
+    fine = mountains(256, 40)
+    coarse, dem = xd.coarsen(fine, 8), fine["elevation"]
+    state = torch.random.get_rng_state()
+    full = xd.downscale(coarse, dem, members=3, seed=7)
+    part = xd.downscale(coarse.isel(time=[2]), dem[16:240], members=2, seed=7)
+    near = {"member": [0, 1], "lat": dem["lat"][120:136]}
+    xr.testing.assert_allclose(part.sel(near), full.isel(time=[2]).sel(near), atol=1e-3)
+    other = xd.downscale(coarse, dem, members=3, seed=8)
+    assert abs(other["t2m"] - full["t2m"]).mean() > 0.05
+    assert (torch.random.get_rng_state() == state).all()
+
+
+def test_members_differ_are_coherent_and_keep_each_cell(coarse, fine):
+    members = xd.downscale(coarse, fine["elevation"], members=4, seed=0)
+    assert "sub-grid" in members["member"].attrs["comment"]
+    assert members["tp"].min() >= 0
+    for name in ("t2m", "tp"):
+        means = block_means(members[name].astype(float), 8)
+        assert_allclose(means, coarse[name].broadcast_like(means), atol=5e-4)
+        noise = (members[name][0] - members[name][1]).values
+        assert noise.std() > 0.05
+        assert np.corrcoef(noise[..., 1:].ravel(), noise[..., :-1].ravel())[0, 1] > 0.25
+
+
+def test_each_member_of_the_input_gets_its_own(coarse, fine):
+    offset = xr.DataArray([0, 20], {"member": [5, 9]})
+    result = xd.downscale(
+        (coarse["t2m"] + offset).rename("t2m"), fine["elevation"], members=2, seed=0
+    )
+    assert result["source_member"].values.tolist() == [5, 5, 9, 9]
+    means = result.astype(float).mean(["time", "lat", "lon"])
+    assert_allclose(means - means[0], [0, 0, 20, 20], atol=0.01)
+    assert (result[2] - result[0]).std() > 0.05

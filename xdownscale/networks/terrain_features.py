@@ -1,0 +1,164 @@
+"""What the terrain network reads: fixed measures of the terrain and of the coarse fields."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from xdownscale.fields.atmosphere import LAPSE_RATE
+from xdownscale.networks import stencils
+from xdownscale.networks.stencils import blur, fill
+from xdownscale.networks.tile import Tile
+
+RADII = (1, 3, 6)  # of the windows in which slopes are fitted, in cells
+
+
+def gradients(fields: Tensor) -> Tensor:
+    """Centred differences along rows and along columns, on a new first axis."""
+    padded = F.pad(fields, (1, 1, 1, 1), mode="replicate")
+    north = padded[..., 2:, 1:-1] - padded[..., :-2, 1:-1]
+    return torch.stack([north, padded[..., 1:-1, 2:] - padded[..., 1:-1, :-2]]) / 2
+
+
+def terrain_features(tile: Tile) -> tuple[Tensor, Tensor]:
+    """Features (18, H, W); and height and water at four smoothings, less the cells' own."""
+    valid, height, water = tile.valid, tile.height.nan_to_num(), tile.water
+    coast = water - tile.smooth(fill(tile.cell_water[None]))[0].clamp(0, 1)
+    sums = torch.stack([height, water, torch.ones_like(height)]) * valid
+    extremes = torch.where(valid, torch.stack([height, -height]), -torch.inf)
+    rises, shores, ranges = [], [], []
+    for level in range(4):
+        sums = stencils.widen(sums, 2**level)
+        means = sums[:2] / sums[2].clamp(min=1e-6)
+        rises.append(height - means[0])
+        shores.append(water - means[1])
+        if level < 3:
+            extremes = stencils.highest(extremes, 2**level)
+            ranges += [extremes[0] - height, height + extremes[1]]
+    lengths = torch.stack([*rises, tile.rise.abs(), *ranges]).nan_to_num(0, 0, 0)
+    soft = lengths / 100
+    soft = soft / (1 + soft.abs()).sqrt()
+    rise = tile.rise / 100
+    first = torch.stack([rise / (1 + rise.abs()).sqrt(), coast, coast * water, *shores])
+    smoothed = torch.stack(
+        [torch.stack([rise - a / 100, coast - b]) for a, b in zip(rises, shores, strict=True)]
+    )
+    return torch.cat([first, soft]) * valid, smoothed * valid
+
+
+def _departure(cells: Tensor, weight: Tensor) -> Tensor:
+    """What sets each cell apart from its neighbours."""
+    return (cells - blur(cells, weight, 1)) * weight
+
+
+def heat_features(tile: Tile, reduced: Tensor) -> tuple[list[Tensor], Tensor, Tensor, Tensor]:
+    """Ridge regressions of temperature on height and water, in windows of three sizes.
+
+    Returns the features; the slopes; how the wind has shifted the pattern from the terrain; and
+    the ways in which a cell's own value may be off.
+    """
+    known = reduced.isfinite()
+    known = (known[:1] if (known == known[:1]).all() else known).float()
+    relief = fill(tile.cell_relief[None]) / 100
+    # Heights that differ from the terrain's mark a real model, whose cells are not exact means.
+    offset = tile.cell_offset / 100
+    mismatch = blur(offset * offset, known, 3).sqrt()
+    real = (mismatch / 0.03).tanh()
+    inlet = real * tile.cell_inlet
+    water = fill(tile.cell_water[None]) + 0.6 * inlet
+    t = _departure(reduced.nan_to_num(), known)
+    z, w, r = (_departure(x, known) for x in (tile.cell_height.nan_to_num() / 100, water, relief))
+    fixed = torch.stack([z * z, z * w, w * w, r * r, z * r, z * z.abs()])
+    varying = torch.stack([t * z, t * w, t * t, t * r, t * z.abs()])
+    features, slopes = [], []
+    for radius in RADII:
+        zz, zw, ww, rr, zr, za = blur(fixed, known, radius)
+        tz, tw, tt, tr, ta = blur(varying, known, radius)
+        # The ridge is what stops centimetres of relief from giving a wild lapse rate.
+        a, b = zz + 0.15 / radius, ww + 0.004 / radius
+        determinant = a * b - zw * zw
+        lapse, contrast = (tz * b - tw * zw) / determinant, (tw * a - tz * zw) / determinant
+        left = (tt - lapse * tz - contrast * tw).clamp(min=0)
+        bend, rough = (ta - lapse * za) / a, (tr - lapse * zr) / (rr + 0.05)
+        features += [(left + 1e-3).sqrt(), 2 * lapse, contrast / 2, 3 * bend, rough, zz / a, ww / b]
+        slopes.append(torch.stack([lapse.clamp(-3, 4), contrast.clamp(-30, 30)], dim=1))
+    features += [2 * t, z, 2 * w, r, relief, water, blur(water, known, 2), blur(relief, known, 3)]
+    odd = t - slopes[1][:, 0] * z - slopes[1][:, 1] * w
+    # What is left, against the slopes of height and water: warm lees, and cool onshore coasts.
+    tilts = gradients(torch.stack([z, w], dim=1)).transpose(0, 1)
+    ridge = tilts.new_tensor([0.02, 0.0006]).view(2, 1, 1)
+    winds = torch.stack(
+        [
+            blur(odd[:, None, None] * tilts, known[:, None, None], radius)
+            / (blur(tilts * tilts, known[:, None, None], radius) + ridge)
+            for radius in (2, 5)
+        ],
+        dim=1,
+    ).clamp(-8, 8)
+    # Under an inversion the slope changes with height, which a parabola can follow.
+    ground = tile.cell_height.nan_to_num() / 100
+    above = (ground - blur(ground, known, 4)) * known
+    curve = _departure(above * above, known)
+    bend = blur(odd * curve, known, 4) / (blur(curve * curve, known, 4) + 1)
+    strength = winds[:, 1].square().sum(1).sqrt()
+    features += [
+        2 * odd,
+        above / 2,
+        10 * bend,
+        5 * bend * above,
+        offset,
+        mismatch,
+        real,
+        *strength.unbind(1),
+    ]
+    features += [3 * _departure(odd, known), 3 * inlet]
+    errors = [
+        torch.ones_like(t),
+        real * odd,
+        real * t,
+        offset * slopes[1][:, 0],
+        inlet * slopes[1][:, 1],
+    ]
+    return (
+        [feature.clamp(-8, 8).asinh() for feature in features],
+        torch.stack(slopes, dim=2),
+        winds,
+        torch.stack(torch.broadcast_tensors(*errors), dim=-1),
+    )
+
+
+def rain_features(tile: Tile, cells: Tensor, peak: Tensor, hours: Tensor) -> list[Tensor]:
+    """How heavy, widespread and rough the rain is, and how it goes with the terrain."""
+    everywhere = torch.ones_like(cells[:1])
+    root = cells.sqrt()
+    z = _departure(fill(tile.cell_height[None]) / 100, everywhere)
+    slope = blur(_departure(root, everywhere) * z, everywhere, 3) / (
+        blur(z * z, everywhere, 3) + 0.1
+    )
+    slope = slope / (blur(root, everywhere, 3) + 1e-3)
+    relief = fill(tile.cell_relief[None]) / 100
+    strength = (peak.clamp(0.01, 30).log()) / 2
+    wet_share = blur((cells > 0.1 * peak).float(), everywhere, 4)
+    # How rough the field is from cell to cell says how rough it is inside the cells.
+    power = [(root - blur(root, everywhere, radius)).square() for radius in (1, 3)]
+    fine, wide, level = (blur(x, everywhere, 6) + 1e-4 for x in (*power, cells))
+    texture = [
+        (fine / wide).log() + 1.2,
+        (fine / level).log() / 2 + 1.5,
+        level.clamp(0.01, 30).log() / 2,
+    ]
+    window = (hours.clamp(1, 24) / 5).log()[:, None, None]
+    return [
+        *texture,
+        strength,
+        wet_share,
+        (5 * slope).tanh(),
+        z.clamp(-8, 8).asinh() / 2,
+        relief.clamp(max=6).asinh(),
+        window,
+    ]
+
+
+def fitted_lapse_rate(tile: Tile, cells: Tensor) -> Tensor:
+    """The fall in K per m that the cells round each one show, held toward the standard rate."""
+    slopes = heat_features(tile, cells + LAPSE_RATE * tile.cell_height)[1]
+    return LAPSE_RATE - 0.8 * slopes[:, 0].mean(1).clamp(-0.8, 3) / 100
