@@ -101,8 +101,8 @@ class Mapper:
         def run(values: Array, *both: Array) -> Array:
             series = values.reshape(-1, values.shape[-1])
             simulated, observed = (table.reshape(-1, *levels.shape) for table in both)
-            points = np.arange(len(simulated)).reshape(both[0].shape[:-2])
-            points = np.broadcast_to(points, values.shape[:-1]).ravel()
+            places = np.arange(len(simulated)).reshape(both[0].shape[:-2])
+            points = np.broadcast_to(places, values.shape[:-1]).ravel()
             result = np.empty_like(series)
             for group, index, among in steps:
                 read = index if among is None else among

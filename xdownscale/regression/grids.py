@@ -64,7 +64,7 @@ class GridModel(Learned):
         return int(np.clip(_BATCH_POINTS // points, 4, self.batch_size)), self.steps
 
     def features(self, x: Array) -> tuple[Array, Array]:
-        whole = np.isfinite(x).reshape(len(x), -1).all(axis=1, keepdims=True)
+        whole = np.all(np.isfinite(x), axis=(1, 2, 3, 4))[:, None]
         return (x if whole.all() else np.nan_to_num(x)), whole
 
     def build(self, follows: Sequence[float]) -> GridNetwork:
