@@ -42,7 +42,8 @@ def progress_bar(total: float, description: str, *, show: bool = True, **options
     """A tqdm bar that appears only once the work has lasted two seconds."""
     from tqdm.auto import tqdm
 
-    return tqdm(total=total, desc=description, delay=2, leave=False, disable=not show, **options)
+    hidden = {} if show else {"disable": True}  # so that TQDM_DISABLE still holds
+    return tqdm(total=total, desc=description, delay=2, leave=False, **hidden, **options)
 
 
 def delegated(

@@ -270,6 +270,7 @@ def test_bad_requests_are_explained(coarse, fine):
         (coarse, dem, {"model": "bicubic", "members": 3}, errors.ModelError, "one best guess"),
         (coarse, dem, {"members": 0}, errors.InputError, "at least 1"),
         (coarse, sites, {}, errors.GridError, "at="),
+        (coarse.isel(time=slice(0)), dem, {}, errors.IntervalError, "empty along"),
         (fine, coarse["elevation"], {}, errors.GridError, "regrid"),
     ]
     for data, elevation, options, error, message in cases:

@@ -52,7 +52,7 @@ def accumulate(data: Data, window: Duration, *, day_start: Duration | float | No
     origin = _origin(dataset) if axis == "lead_time" else 0
     stamps = times.seconds(dataset[axis]) + origin
     series = [k for k, v in dataset.data_vars.items() if axis in v.dims and v.dtype.kind in "iuf"]
-    if not series or not stamps.size:
+    if not series:
         raise IntervalError(
             f"No variable has values along {axis!r}, so there is nothing to gather."
         )

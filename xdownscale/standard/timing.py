@@ -39,6 +39,8 @@ class Timing:
     def __post_init__(self) -> None:
         self.axis = str(times.time_axis(self.data))
         self.stamps = np.atleast_1d(self.data.variables[self.axis].values)
+        if not self.stamps.size:
+            raise IntervalError(f"The data is empty along {self.axis!r}. Check the selected times.")
         self.seconds = times.seconds(self.stamps)
         self.step = times.regular_step(self.seconds)
         gaps = np.diff(np.unique(self.seconds)) / DAY
