@@ -86,11 +86,13 @@ def _block_means(
         means = coarsen(part.where(part["elevation"].notnull()), factor)
         return Pairs(means, truth, fine if elevation is None else elevation, land, device)
 
-    main = paired(0, 0)
+    main: Source = paired(0, 0)
     shifts = {(round(y * factor) % factor, round(x * factor) % factor) for y, x in _SHIFTS} - {
         (0, 0)
     }
-    others = [paired(*shift) for shift in sorted(shifts) if min(grid.shape) >= 3 * factor]
+    others: list[Source] = [
+        paired(*shift) for shift in sorted(shifts) if min(grid.shape) >= 3 * factor
+    ]
     return [main] * int(np.clip(main.usable.size // 100, 4, 30)) + others
 
 

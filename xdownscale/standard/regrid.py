@@ -70,7 +70,7 @@ def regrid(
             k for k, name in recognise(standard_coordinates(dataset), {}).items() if name == "tp"
         }
     own = spatial_coords(dataset, source)
-    heights: set[Hashable] = {"elevation"} & set(own)
+    heights: set[Hashable] = own.keys() & {"elevation"}
     fields = {
         name: _mapped(dataset.variables[name], mapping, floor=name in rain)
         for name in [*dataset.data_vars, *heights]

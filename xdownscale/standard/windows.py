@@ -29,7 +29,9 @@ class Windows:
             )
         # A span that is the window fills it. Otherwise only outermost spans can: GFS, for one,
         # gives 0-3 h as well as 0-6 h.
-        exact = pd.MultiIndex.from_arrays([start, end]).get_indexer(pd.MultiIndex.from_arrays(wanted))
+        exact = pd.MultiIndex.from_arrays([start, end]).get_indexer(
+            pd.MultiIndex.from_arrays(wanted)
+        )
         lowest_later = np.minimum.accumulate(start[::-1])[::-1]
         outer = np.append(start[:-1] < lowest_later[1:], True)
         chain = np.flatnonzero(outer)
@@ -37,7 +39,11 @@ class Windows:
         first = np.searchsorted(begins, wanted[0]).clip(max=chain.size - 1)
         last = np.maximum(first, np.searchsorted(ends, wanted[1]).clip(max=chain.size - 1))
         breaks = np.concatenate([[0], np.cumsum(begins[1:] != ends[:-1])])
-        filled = (begins[first] == wanted[0]) & (ends[last] == wanted[1]) & (breaks[first] == breaks[last])
+        filled = (
+            (begins[first] == wanted[0])
+            & (ends[last] == wanted[1])
+            & (breaks[first] == breaks[last])
+        )
         self.complete = filled | (exact >= 0)
         first, last = (np.where(exact >= 0, chain.size + exact, side) for side in (first, last))
         chain = np.concatenate([chain, np.arange(start.size)])
