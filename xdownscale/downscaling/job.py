@@ -15,7 +15,6 @@ from xdownscale._support import progress_bar
 from xdownscale.downscaling.batch import Batch, Series, along, interval_days
 from xdownscale.downscaling.heights import Levelling
 from xdownscale.downscaling.method import Method, Request
-from xdownscale.downscaling.orientation import compact
 from xdownscale.downscaling.scene import Placement
 from xdownscale.downscaling.surface import Surface
 from xdownscale.errors import TooLargeError
@@ -23,6 +22,7 @@ from xdownscale.fields import intervals, times
 from xdownscale.grids.axis import Array
 from xdownscale.grids.grid import Grid
 from xdownscale.standard.containers import is_lazy
+from xdownscale.standard.crop import as_slice
 from xdownscale.standard.regrid import whole_fields
 
 MAX_BYTES = 64e9  # of a result in memory
@@ -130,7 +130,7 @@ class Job:
         window, points = self.placement.window, self.placement.scene.height.size
         stack = da.stack([da.asarray(array).astype(np.float32) for array in arrays])
         stack = stack.swapaxes(-1, -2) if window.swap else stack
-        stack = stack[..., compact(window.rows), :][..., compact(window.columns)]
+        stack = stack[..., as_slice(window.rows), :][..., as_slice(window.columns)]
         draws = self.members or 1
         together = min(draws, max(1, _CHUNK // points))
         stack = whole_fields(stack, points * together, _CHUNK).rechunk({0: -1})

@@ -6,6 +6,7 @@ import numpy as np
 
 from xdownscale.grids.axis import Array
 from xdownscale.grids.grid import Grid
+from xdownscale.standard.crop import as_slice
 
 
 @dataclass(frozen=True)
@@ -35,8 +36,8 @@ class View:
         """The last two axes as this view has them. An axis of one value is left to broadcast."""
         values = values.swapaxes(-1, -2) if self.swap else values
         if values.shape[-2] > 1:
-            values = values[..., compact(self.rows), :]
-        return values[..., compact(self.columns)] if values.shape[-1] > 1 else values
+            values = values[..., as_slice(self.rows), :]
+        return values[..., as_slice(self.columns)] if values.shape[-1] > 1 else values
 
     def grid(self, grid: Grid) -> Grid:
         """A grid as this view has it."""
@@ -53,12 +54,3 @@ class View:
                 )
             )
         return View(columns, rows, True) if self.swap else View(rows, columns)
-
-
-def compact(index: Array) -> slice | Array:
-    """A slice, where an index counts up or down by one, so that taking it copies nothing."""
-    for step in (1, -1):
-        if (np.diff(index) == step).all():
-            stop = int(index[-1]) + step
-            return slice(int(index[0]), stop if stop >= 0 else None, step)
-    return index

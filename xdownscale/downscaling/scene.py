@@ -210,20 +210,19 @@ class Placement:
 
 def place(source: Grid, own_height: Array | None, surface: Surface) -> Placement:
     """Lay fine terrain on a coarse grid, whose own heights are ``own_height`` if it has any."""
-    source.require_cells("Downscaling")
     target = surface.grid
     if target.is_points:  # as a grid of one column
         lat, lon, height, water = (
             np.reshape(values, (-1, 1))
             for values in (target.lat, target.lon, surface.height, surface.water)
         )
-        surface = Surface(surface.points, Grid(np.tile(lat, 2), np.tile(lon, 2)), height, water)
+        surface = Surface(surface.points, Grid(lat, lon), height, water)
     whole = View.upright(source)
     coarse = source if source.separable else whole.grid(source)
     rows, columns = coarse.sorted_shape
     if target.is_points:
         upright = View(np.arange(target.size), np.arange(1))
-        fine = surface.grid[:, :1] if target.size > 1 else Grid(lat, lon)
+        fine = surface.grid
     else:
         upright = View.upright(target)
         fine = upright.grid(target)

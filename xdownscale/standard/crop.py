@@ -115,9 +115,11 @@ def _separable(
 
 
 def as_slice(index: Array) -> slice | Array:
-    """A slice where an index counts up by one, so that selecting it copies nothing."""
-    if index.size and (np.diff(index) == 1).all():
-        return slice(int(index[0]), int(index[-1]) + 1)
+    """A slice where an index counts up or down by one, so that selecting it copies nothing."""
+    for step in (1, -1):
+        if index.size and (np.diff(index) == step).all():
+            stop = int(index[-1]) + step
+            return slice(int(index[0]), None if step < 0 and stop < 0 else stop, step)
     return index
 
 
