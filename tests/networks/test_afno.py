@@ -4,7 +4,7 @@ import torch
 
 from tests.forecasting import reference
 from xdownscale.errors import ModelError
-from xdownscale.networks import afno_kernels
+from xdownscale.networks import kernels
 from xdownscale.networks.afno import AFNO, AFNOConfig, PrecipitationAFNO
 
 
@@ -61,8 +61,8 @@ def test_a_build_without_the_onednn_operators_gives_the_same_answer(monkeypatch)
 
     weights = reference.random_weights(3, 3)
     network = AFNO(config()).load(reference.tensors(weights))
-    monkeypatch.setattr(afno_kernels, "_onednn", absent)
-    monkeypatch.setattr(afno_kernels, "_onednn_works", afno_kernels._onednn_works.__wrapped__)
+    monkeypatch.setattr(kernels, "_onednn", absent)
+    monkeypatch.setattr(kernels, "_onednn_works", kernels._onednn_works.__wrapped__)
     with torch.no_grad():
         found = network(torch.from_numpy(fields(batch=1)))[0]
     np.testing.assert_allclose(found, reference.backbone(weights, fields(batch=1)[0]), atol=1e-5)
@@ -73,7 +73,7 @@ def test_a_build_without_the_onednn_operators_gives_the_same_answer(monkeypatch)
     reason="oneDNN is used on x86 only",
 )
 def test_this_pytorch_still_has_the_fast_operators():
-    assert afno_kernels._onednn_works()
+    assert kernels._onednn_works()
 
 
 def test_gradients_match_finite_differences_after_inference():

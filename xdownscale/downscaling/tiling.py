@@ -17,7 +17,7 @@ from xdownscale.networks.noise import mix
 from xdownscale.networks.tile import Tile
 
 _SIDE, _CELLS = 512, 96  # the most fine points, and coarse cells, along a tile's side
-_VALUES = 1 << 21  # fine values worked on at a time
+_VALUES = 1 << 22  # fine values worked on at a time
 Box = tuple[slice, slice]
 
 
@@ -112,7 +112,7 @@ class Piece:
         """Give each complete cell its coarse rain total, or its coarse mean temperature."""
         cells = self.tensor(batch.series[name].values)
         if name == "tp":
-            return self.tile.keep_totals(points, cells.expand(len(points), -1, -1, -1))
+            return self.tile.keep_totals(points, cells)
         return self.tile.keep_means(points, cells)
 
 
@@ -183,10 +183,12 @@ def cell_width(scene: Scene) -> int:
 
 def _boxes(scene: Scene, halo: int, side: int | None) -> Iterator[tuple[Box, Box]]:
     """Each tile's own points, and those with its halo."""
+    spare = 0 if side else 2 * halo  # the tiles at the two ends need no halo there
     side = side or max(min(_SIDE, round(_CELLS * scene.ratio)), 3 * halo)
     spans = []
     for size in scene.height.shape:
-        edges = np.linspace(0, size, math.ceil(size / side) + 1).round().astype(int).tolist()
+        count = max(1, math.ceil((size - spare) / side))
+        edges = np.linspace(0, size, count + 1).round().astype(int).tolist()
         spans.append(
             [
                 (slice(a, b), slice(max(a - halo, 0), min(b + halo, size)))

@@ -16,7 +16,7 @@ from xdownscale.forecasting.series import Series
 from xdownscale.forecasting.soap import RotatedObjective
 from xdownscale.forecasting.starts import label
 from xdownscale.grids.grid import Grid
-from xdownscale.networks.afno_kernels import recomputed
+from xdownscale.networks.kernels import recomputed
 from xdownscale.training.loop import Options, Task, train
 from xdownscale.training.losses import Loss, masked_mean
 from xdownscale.training.processes import training_device

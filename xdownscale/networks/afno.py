@@ -12,13 +12,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from xdownscale.errors import ModelError
-from xdownscale.networks.afno_kernels import (
-    dense,
-    fourier_basis,
-    is_cpu_inference,
-    packed,
-    recomputed,
-)
+from xdownscale.networks.fourier import fourier_basis
+from xdownscale.networks.kernels import dense, is_cpu_inference, packed, recomputed
 
 NORM_EPSILON = 1e-6
 _CHUNK = 1080  # tokens at a time on a CPU, so that the MLP's hidden layer stays in the cache

@@ -8,6 +8,9 @@ import torch.nn.functional as F
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
+from xdownscale.networks.kernels import dense
+from xdownscale.networks.tile import Tile
+
 OCTAVES = 5  # with 1, 2, 4, 8 and 16 values along each side of a cell
 _TABLE = 1 << 20
 
@@ -31,26 +34,33 @@ def _normals() -> Tensor:
         return torch.special.ndtri(torch.tensor(uniform)).float()
 
 
-def octave_noise(keys: NDArray[np.uint64], amplitudes: Tensor, ratio: float) -> Tensor:
-    """A sum of octaves, on as many equal parts of each cell as ``ratio`` can show.
+def octave_noise(tile: Tile, keys: NDArray[np.uint64], amplitudes: Tensor) -> Tensor:
+    """A sum of octaves at the tile's points, from as many parts of each cell as they can show.
 
     ``keys`` is shaped (M, B, h, w), one for each member, field and cell, and ``amplitudes``
-    (B, OCTAVES, h, w). Keys that differ only in their lowest bit give opposite noise.
+    (B, OCTAVES, h, w). Members whose keys differ only in their lowest bit get opposite noise.
     """
-    members, fields, rows, columns = keys.shape
-    table = _normals().to(amplitudes.device)
+    one = np.uint64(1)
+    _, drawn, pair = np.unique(keys[:, 0, 0, 0] >> one, return_index=True, return_inverse=True)
+    table, distinct = _normals().to(amplitudes.device), keys[drawn] >> one
+    members, fields, rows, columns = distinct.shape
     total = amplitudes.new_zeros(())
     for octave in range(OCTAVES):
         side = 2**octave
-        if side > 1.45 * ratio and octave > 1:
+        if side > 1.45 * tile.ratio and octave > 1:
             break
-        starts = (mix(keys >> np.uint64(1), octave) % np.uint64(_TABLE)).astype(np.int64)
-        draws = table.unfold(0, side * side, 1)[torch.from_numpy(starts).to(table.device)]
-        draws = draws.view(members, fields, rows, columns, side, side).transpose(3, 4)
-        draws = draws.reshape(members, fields, rows * side, columns * side)
+        starts = (mix(distinct, octave) % np.uint64(_TABLE)).astype(np.int64).transpose(2, 3, 1, 0)
+        starts = torch.from_numpy(starts.ravel()).to(table.device)
+        draws = table.unfold(0, side * side, 1).index_select(0, starts)
+        draws = draws.view(rows, columns, -1, side, side).permute(0, 3, 1, 4, 2)
+        draws = draws.reshape(rows * side, columns * side, fields, members)
         strength = F.interpolate(amplitudes[None, :, octave], scale_factor=side, mode="bilinear")
-        if octave:
-            total = F.interpolate(total, scale_factor=2, mode="bilinear")
-        total = torch.addcmul(total, draws, strength)
-    odd = torch.from_numpy((keys[..., :1, :1] & np.uint64(1)).astype(np.float32))
-    return total * (1 - 2 * odd.to(total.device))
+        layer = (draws * strength.permute(2, 3, 1, 0)).flatten(2).permute(2, 0, 1)[None]
+        total = (
+            layer.add_(F.interpolate(total, scale_factor=2, mode="bilinear")) if octave else layer
+        )
+    noise = tile.sample(total[0]).permute(1, 2, 0).unflatten(2, (fields, members))
+    with torch.autocast(table.device.type, enabled=False):  # as a product, the copy is faster
+        noise = dense(noise, torch.eye(members, device=table.device)[pair.tolist()])
+    signs = 1 - 2 * (keys[:, :, 0, 0] & one).astype(np.float32)
+    return noise.mul_(torch.from_numpy(signs.T.copy()).to(table.device)).permute(3, 2, 0, 1)

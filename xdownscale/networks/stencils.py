@@ -7,6 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from xdownscale.networks.kernels import dense
+
 SUBCELLS = 4  # per side of a cell, in a smooth field
 FILL_REACH = 4
 
@@ -49,7 +51,9 @@ def _bell(size: int, radius: int) -> Tensor:
 
 def _both_axes(values: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
     with torch.autocast(values.device.type, enabled=False):
-        return rows.to(values.device) @ (values.float() @ columns.to(values.device).T)
+        return rows.to(values.device) @ dense(
+            values.float().contiguous(), columns.to(values.device)
+        )
 
 
 def refine(cells: Tensor) -> Tensor:

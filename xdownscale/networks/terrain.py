@@ -6,6 +6,7 @@ a warmer or wetter input gives a warmer or wetter output; and the maps vanish on
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,6 +17,7 @@ from torch import Tensor, nn
 
 from xdownscale.fields.atmosphere import LAPSE_RATE
 from xdownscale.networks import stencils
+from xdownscale.networks.kernels import dense, is_cpu_inference
 from xdownscale.networks.noise import OCTAVES, octave_noise
 from xdownscale.networks.stencils import SUBCELLS, fill
 from xdownscale.networks.terrain_features import (
@@ -29,14 +31,34 @@ from xdownscale.networks.tile import Tile
 
 REACH = 16  # fine points that a map depends on, each way
 HIDDEN = 64
+_RUN = 1 << 14  # points or cells that a CPU takes through a network at a time, to stay in the cache
 _HEAT_MAPS, _RAIN_MAPS = 6, 2
 _POOLS = 2  # maps that also act through a hinge, as the top of a pool of cold air does
 
 Keys = NDArray[np.uint64]
 
 
+class _Linear(nn.Linear):
+    def forward(self, input: Tensor) -> Tensor:
+        return dense(input, self.weight, self.bias)
+
+
 def _perceptron(inputs: int, width: int) -> nn.Sequential:
-    return nn.Sequential(nn.Linear(inputs, width), nn.SiLU(), nn.Linear(width, width), nn.SiLU())
+    return nn.Sequential(nn.Linear(inputs, width), nn.SiLU(), _Linear(width, width), nn.SiLU())
+
+
+def _in_runs(function: Callable[[Tensor], Tensor], values: Tensor, dim: int) -> Tensor:
+    if values.shape[dim] <= _RUN or not is_cpu_inference(values):
+        return function(values).float()
+    return torch.cat([function(run) for run in values.split(_RUN, dim)], dim)
+
+
+def _outputs(hidden: Tensor, *layers: nn.Linear) -> tuple[Tensor, ...]:
+    """Each layer's outputs (B, outputs, h, w) from ``hidden`` (B, h, w, features)."""
+    weight, bias = (torch.cat([getattr(x, part) for x in layers]) for part in ("weight", "bias"))
+    out = dense(weight, hidden.flatten(0, 2)).float() + bias[:, None]
+    out = out.unflatten(1, hidden.shape[:3]).transpose(0, 1)
+    return out.split([layer.out_features for layer in layers], dim=1)
 
 
 def head(inputs: int, outputs: int) -> nn.Linear:
@@ -53,10 +75,10 @@ def _scales(tile: Tile) -> list[float]:
     return [math.log(ratio / 8), math.log(spacing / 3)]
 
 
-def _stack(features: list[Tensor], tile: Tile) -> Tensor:
-    """Features that broadcast to (B, h, w), with the scales, along a last axis."""
-    scales = [features[0].new_tensor(value) for value in _scales(tile)]
-    return torch.stack(torch.broadcast_tensors(*features, *scales), dim=-1)
+def _with_scales(features: list[Tensor], tile: Tile) -> Tensor:
+    """Groups of features that broadcast to (n, B, h, w), and the scales, along a last axis."""
+    groups = [*features, features[0].new_tensor(_scales(tile)).view(2, 1, 1, 1)]
+    return torch.cat([x.expand(-1, *features[0].shape[1:]) for x in groups]).movedim(0, -1)
 
 
 @dataclass
@@ -87,10 +109,16 @@ class TerrainMaps(nn.Module):
         blend = self.drift(scales).float().view(4, 2, 1, 1)
         blend = blend + blend.new_tensor([0, 0.3, 0.4, 0.3]).view(4, 1, 1, 1)
         drift = gradients((blend * smoothed).sum(0)).flatten(0, 1) * min(tile.ratio, 8)
-        hidden = F.silu(features.flatten(1).T @ (self.first.weight.T * gate))
-        learned = self.last(F.silu(self.second(hidden))).float().T.reshape(-1, *tile.height.shape)
+        first = self.first.weight * gate[:, None]
+
+        def layers(values: Tensor) -> Tensor:
+            for weight in (first, self.second.weight):
+                values = F.silu(dense(weight, values.contiguous().T))
+            return dense(self.last.weight, values.T)
+
+        learned = _in_runs(layers, features.flatten(1), 1).view(-1, *tile.height.shape)
         # Nothing finer than a kilometre was learned from, so the learned maps fade below it.
-        learned = learned.contiguous() * min(1.0, math.sqrt(tile.spacing))
+        learned = learned * min(1.0, math.sqrt(tile.spacing))
         heat, rain, spread = learned.split([_HEAT_MAPS, _RAIN_MAPS, 1])
         return Maps(torch.cat([tile.rise[None] / 100, features[1:2], heat]), drift, rain, spread[0])
 
@@ -116,34 +144,32 @@ class HeatNetwork(nn.Module):
         level = fill(tile.cell_height[None])
         reduced = cells + LAPSE_RATE * tile.cell_height  # at sea level, where gaps can be filled
         features, slopes, winds, errors = heat_features(tile, reduced)
-        hidden = self.body(_stack([*features, *sun.unbind(1)], tile)).float()
-        out = self.weights(hidden).float().movedim(-1, 1)
-        trust = 0.3 + self.trust(hidden).float().movedim(-1, 1)
-        fitted = (slopes * trust.unflatten(1, (2, -1))).sum(2)
+        inputs = _with_scales([features, sun.transpose(0, 1)], tile).flatten(0, 2)
+        hidden = _in_runs(self.body, inputs, 0).unflatten(0, cells.shape)
+        out, trust, blown, doubt, pools = _outputs(
+            hidden, self.weights, self.trust, self.drift, self.cell, self.pools
+        )
+        fitted = (slopes * (0.3 + trust).unflatten(1, (2, -1))).sum(2)
         # In K per 100 m: from well past the dry adiabat to a very strong inversion.
         lapse = (0.3 * out[:, :1] + fitted[:, :1] - 100 * LAPSE_RATE).clamp(-1.4, 2.5)
-        drift = (
-            winds * self.drift(hidden).float().movedim(-1, 1).view(-1, 2, 1, 2, *cells.shape[1:])
-        ).sum(1)
+        drift = (winds * blown.unflatten(1, (2, 1, 2))).sum(1)
         weights = torch.cat(
             [lapse, out[:, 1:2] + fitted[:, 1:], out[:, 2:], drift.flatten(1, 2)], dim=1
         )
-        correction = self.cell(hidden).float() * errors
+        correction = doubt * errors
         # A bias shows only in true pairs. Without them, that term would follow the noise.
-        correction = correction[..., 0] * self.biased + correction[..., 1:].sum(-1)
+        correction = correction[:, 0] * self.biased + correction[:, 1:].sum(1)
         cells = fill(reduced) - LAPSE_RATE * level + correction
-        best = tile.combine(tile.smooth(cells), weights, torch.cat([maps.heat, maps.drift]))
-        pools = self.pools(hidden).float().movedim(-1, 1).unflatten(1, (_POOLS, 2))
+        best = tile.smooth(cells) + tile.combine(weights, torch.cat([maps.heat, maps.drift]))
         for index, ground in enumerate((maps.heat[0], maps.heat[0] + 2 * maps.heat[2])):
-            top, depth = tile.sample(pools[:, index]).unbind(1)
-            top = 3 * top
-            best = torch.addcmul(best, depth, F.hardswish(top - ground) - F.hardswish(top))
+            top, depth = tile.sample(3 * pools[:, 2 * index]), tile.sample(pools[:, 2 * index + 1])
+            best.addcmul_(depth, F.hardswish(top - ground).sub_(F.hardswish(top)))
         return best, hidden
 
     def members(self, tile: Tile, maps: Maps, best: Tensor, hidden: Tensor, keys: Keys) -> Tensor:
         """Members (M, B, H, W) round a best guess."""
         amplitudes = 0.3 * self.spread(hidden).float().movedim(-1, 1).clamp(max=3).exp()
-        noise = tile.sample(octave_noise(keys, amplitudes, tile.ratio))
+        noise = octave_noise(tile, keys, amplitudes)
         return torch.addcmul(best, noise, (1.5 * maps.spread.tanh() - 0.5 * tile.water).exp())
 
 
@@ -152,7 +178,7 @@ class RainNetwork(nn.Module):
 
     def __init__(self, width: int = 128) -> None:
         super().__init__()
-        self.body = nn.Sequential(*_perceptron(50 + 11, width), nn.Linear(width, HIDDEN), nn.SiLU())
+        self.body = nn.Sequential(*_perceptron(50 + 11, width), _Linear(width, HIDDEN), nn.SiLU())
         self.pattern = head(HIDDEN, SUBCELLS**2 + _RAIN_MAPS + 2)
         self.spread = nn.Sequential(nn.Linear(HIDDEN, 48), nn.SiLU(), head(48, OCTAVES + 5))
 
@@ -165,12 +191,12 @@ class RainNetwork(nn.Module):
         peak = around.amax(-1)
         wet = peak > 0
         relative = around[wet] / peak[wet][:, None]
-        extra = _stack(rain_features(tile, cells, peak, hours), tile)[wet]
+        extra = _with_scales([rain_features(tile, cells, peak, hours)], tile)[wet]
         hidden = cells.new_zeros(*cells.shape, HIDDEN)
         hidden[wet] = self.body(
             torch.cat([2 * relative.sqrt() - 1, 2 * relative - 0.5, extra], 1)
         ).float()
-        out = self.pattern(hidden).float().movedim(-1, 1)
+        (out,) = _outputs(hidden, self.pattern)
         change, weights, gain, lift = out.split([SUBCELLS**2, _RAIN_MAPS, 1, 1], dim=1)
 
         spline = F.pixel_unshuffle(stencils.refine(cells)[:, None], SUBCELLS)
@@ -181,29 +207,26 @@ class RainNetwork(nn.Module):
         parts = parts + 1e-6 * peak + 1e-9
         parts = parts * (total / parts.mean(1, keepdim=True))
         smooth = tile.sample(F.pixel_shuffle(parts, SUBCELLS)[:, 0])
-        boost = tile.combine(smooth.new_zeros(()), weights, maps.rain)
+        boost = tile.combine(weights, maps.rain)
         return smooth * (1 + boost.clamp(-0.9, 2)), hidden
 
     def members(self, tile: Tile, maps: Maps, best: Tensor, hidden: Tensor, keys: Keys) -> Tensor:
         """Members (M, B, H, W): noise on the square root, which gives dry gaps and a long tail."""
         out = self.spread(hidden).float().movedim(-1, 1)
         amplitudes = 0.25 * out[:, :OCTAVES].clamp(max=2.5).exp()
-        noise = tile.sample(octave_noise(keys, amplitudes, tile.ratio))
+        noise = octave_noise(tile, keys, amplitudes)
         root = (best + 1e-12).sqrt()
-        typical = (tile.mean(best) + 1e-12).sqrt()
+        totals = tile.mean(best)
+        typical = (totals + 1e-12).sqrt()
         floor, edge, skew = out[:, -5:-2].sigmoid().unbind(1)
-        weights = torch.stack(
-            [typical * floor, typical * out[:, -2], 2 * edge, skew, out[:, -1].tanh()]
-        )
-        floor, shift, edge, skew, sharpen = tile.sample(weights)
+        weights = (typical * floor, typical * out[:, -2], 2 * edge, skew, out[:, -1].tanh())
+        floor, shift, edge, skew, sharpen = map(tile.sample, weights)
         contrast = root - tile.sample(typical)
         scale = 0.3 * root + floor + edge * contrast.abs()
-        noise = noise + 0.5 * skew * noise.relu().clamp(max=2).square()
-        members = (
-            torch.addcmul(root + sharpen * contrast + 0.3 * shift, noise, scale).relu().square()
-        )
+        noise = torch.addcmul(noise, noise.clamp(0, 2).square(), 0.5 * skew)
+        members = (noise * scale).add_(root + sharpen * contrast + 0.3 * shift).relu_().square()
         # Scaled to the best guess's totals, so that spread adds no rain.
-        return tile.keep_totals(members, tile.mean(best).expand(len(keys), -1, -1, -1)) * (best > 0)
+        return tile.keep_totals(members, totals).mul_((best > 0).float())
 
 
 class LocalTerms(nn.Module):
@@ -224,7 +247,7 @@ class LocalTerms(nn.Module):
     def pattern(self, tile: Tile, place: tuple[Tensor, Tensor], hidden: Tensor) -> Tensor:
         """The points' own maps, under weights from the coarse features."""
         weights = self.weights(hidden).float().movedim(-1, 1)
-        return tile.combine(self.offset[place], weights, self.maps[:, place[0], place[1]])
+        return tile.combine(weights, self.maps[:, place[0], place[1]]) + self.offset[place]
 
     def filtered(self, tile: Tile, place: tuple[Tensor, Tensor], cells: Tensor) -> Tensor:
         """The points' own filters, on the differences between each one's cell and the others."""

@@ -45,12 +45,17 @@ def terrain_features(tile: Tile) -> tuple[Tensor, Tensor]:
     return torch.cat([first, soft]) * valid, smoothed * valid
 
 
+def _asinh(values: Tensor) -> Tensor:
+    """For values up to about 10 in size; PyTorch's own is not vectorised on a CPU."""
+    return (values * values).add_(1).sqrt_().add(values).log_()
+
+
 def _departure(cells: Tensor, weight: Tensor) -> Tensor:
     """What sets each cell apart from its neighbours."""
     return (cells - blur(cells, weight, 1)) * weight
 
 
-def heat_features(tile: Tile, reduced: Tensor) -> tuple[list[Tensor], Tensor, Tensor, Tensor]:
+def heat_features(tile: Tile, reduced: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """Ridge regressions of temperature on height and water, in windows of three sizes.
 
     Returns the features; the slopes; how the wind has shifted the pattern from the terrain; and
@@ -119,14 +124,14 @@ def heat_features(tile: Tile, reduced: Tensor) -> tuple[list[Tensor], Tensor, Te
         inlet * slopes[1][:, 1],
     ]
     return (
-        [feature.clamp(-8, 8).asinh() for feature in features],
+        _asinh(torch.stack(torch.broadcast_tensors(*features)).clamp_(-8, 8)),
         torch.stack(slopes, dim=2),
         winds,
-        torch.stack(torch.broadcast_tensors(*errors), dim=-1),
+        torch.stack(torch.broadcast_tensors(*errors), dim=1),
     )
 
 
-def rain_features(tile: Tile, cells: Tensor, peak: Tensor, hours: Tensor) -> list[Tensor]:
+def rain_features(tile: Tile, cells: Tensor, peak: Tensor, hours: Tensor) -> Tensor:
     """How heavy, widespread and rough the rain is, and how it goes with the terrain."""
     everywhere = torch.ones_like(cells[:1])
     root = cells.sqrt()
@@ -147,7 +152,7 @@ def rain_features(tile: Tile, cells: Tensor, peak: Tensor, hours: Tensor) -> lis
         level.clamp(0.01, 30).log() / 2,
     ]
     window = (hours.clamp(1, 24) / 5).log()[:, None, None]
-    return [
+    features = [
         *texture,
         strength,
         wet_share,
@@ -156,6 +161,7 @@ def rain_features(tile: Tile, cells: Tensor, peak: Tensor, hours: Tensor) -> lis
         relief.clamp(max=6).asinh(),
         window,
     ]
+    return torch.stack(torch.broadcast_tensors(*features))
 
 
 def fitted_lapse_rate(tile: Tile, cells: Tensor) -> Tensor:

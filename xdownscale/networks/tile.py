@@ -1,6 +1,11 @@
-"""A piece of fine terrain with the coarse cells round it, and the maps between the two."""
+"""A piece of fine terrain with the coarse cells round it, and the maps between the two.
 
-from dataclasses import dataclass
+Each map is a sparse matrix, which ``embedding_bag`` applies to all fields in one pass. Results
+therefore lie in memory point by point, with the fields of a point side by side.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import torch
@@ -10,6 +15,7 @@ from torch import Tensor
 from xdownscale.networks.stencils import fill, refine
 
 CONSERVING_REACH = 5  # cells, each way, that a conserved value depends on
+_RUN = 1 << 19  # values held at a time while maps are combined, to stay in the cache
 
 
 @dataclass
@@ -52,6 +58,7 @@ class Tile:
     complete: Tensor
     spacing: float
     ratio: float
+    _taps: dict[tuple[int, ...], tuple[Tensor, Tensor]] = field(default_factory=dict)
 
     @cached_property
     def valid(self) -> Tensor:
@@ -63,43 +70,64 @@ class Tile:
         """Metres above the smooth surface through the cells' mean heights."""
         return (self.height - self.smooth(fill(self.cell_height[None]))[0]).nan_to_num()
 
+    def _corners(self, rows: int, columns: int) -> tuple[Tensor, Tensor]:
+        """The index and weight of each point's four neighbours, on a window of so many parts."""
+        if (rows, columns) not in self._taps:
+            sides = torch.tensor([[0, 0, 1, 1], [0, 1, 0, 1]], dtype=torch.int32)
+            down, across = sides.to(self.row.device)
+            y, near_y = _neighbours(self.row * (rows / self.complete.shape[0]), rows, down)
+            x, near_x = _neighbours(
+                self.column * (columns / self.complete.shape[1]), columns, across
+            )
+            self._taps[rows, columns] = (y * columns + x).view(-1, 4), (near_y * near_x).view(-1, 4)
+        return self._taps[rows, columns]
+
     @cached_property
-    def _grid(self) -> Tensor:
-        rows, columns = self.complete.shape
-        y, x = torch.broadcast_tensors(self.row * (2 / rows) - 1, self.column * (2 / columns) - 1)
-        return torch.stack([x, y], dim=-1)[None]
+    def _members(self) -> tuple[Tensor, Tensor, Tensor]:
+        """The points cell by cell, their shares, and where each cell's points begin."""
+        owners, points = self.owner.sort(stable=True)
+        cells = torch.arange(self.complete.numel(), device=owners.device)
+        return points, self.share.flatten()[points], torch.searchsorted(owners, cells)
 
     def sample(self, cells: Tensor) -> Tensor:
         """Bilinear values at the points, of fields on the cells or on equal parts of them."""
-        flat = cells.float().reshape(-1, *cells.shape[-2:])
-        groups = 2 - len(flat) % 2  # the kernel shares out its first axis among threads
-        flat = flat.reshape(groups, -1, *flat.shape[1:])
-        grid = self._grid.expand(groups, -1, -1, -1)
-        points = F.grid_sample(flat, grid, padding_mode="border", align_corners=False)
-        return points.reshape(*cells.shape[:-2], *self.height.shape)
+        index, weight = self._corners(*cells.shape[-2:])
+        return _mapped(cells, lambda table: _weighted(table, index, weight), self.height.shape)
 
     def smooth(self, cells: Tensor) -> Tensor:
         """Values at the points of the smooth field that keeps each cell's mean."""
         return self.sample(refine(cells))
 
-    def combine(self, start: Tensor, weights: Tensor, maps: Tensor) -> Tensor:
-        """Add fine ``maps`` (K, H, W) to ``start``, under coarse ``weights`` (B, K, h, w)."""
-        for index, pattern in enumerate(maps):
-            start = _add_product(start, self.sample(weights[:, index]), pattern)
-        return start
+    def combine(self, weights: Tensor, maps: Tensor) -> Tensor:
+        """The sum of fine ``maps`` (K, H, W) under coarse ``weights`` (B, K, h, w), interpolated.
+
+        The maps are summed for each of a point's four cells, and only those sums are interpolated.
+        """
+        fields, count, rows, columns = weights.shape
+        index, weight = self._corners(rows, columns)
+        turned = weights.float().permute(2, 3, 1, 0).contiguous()
+        turned = torch.cat([turned, turned[-1:]])
+        turned = torch.cat([turned, turned[:, -1:]], dim=1)
+        corners = [turned[i : i + rows, j : j + columns] for i in (0, 1) for j in (0, 1)]
+        table = torch.cat(corners, dim=-1).view(-1, 4 * fields)
+        step = max(1, _RUN // fields) if table.is_cpu else len(index)
+        ranks = torch.arange(max(4 * min(step, len(index)), count), device=index.device).int()
+        sums = []
+        for first, near, values in zip(
+            index[:, :1].split(step), weight.split(step), maps.flatten(1).T.split(step), strict=True
+        ):
+            four = _weighted(table, first * count + ranks[:count], values.contiguous())
+            sums.append(_weighted(four.view(-1, fields), ranks[: near.numel()].view(-1, 4), near))
+        return torch.cat(sums).view(*self.height.shape, fields).permute(2, 0, 1)
 
     def mean(self, points: Tensor) -> Tensor:
         """Each cell's area mean."""
-        flat = (points * self.share).reshape(-1, self.owner.numel())
-        sums = flat.new_zeros(len(flat), self.complete.numel())
-        sums = sums.scatter_add_(1, self.owner.expand(len(flat), -1), flat)
-        return sums.reshape(*points.shape[:-2], *self.complete.shape)
+        means = _mapped(points, lambda table: _weighted(table, *self._members), self.complete.shape)
+        return means.contiguous()
 
     def spread(self, cells: Tensor) -> Tensor:
         """Each cell's value at all of its points."""
-        flat = cells.reshape(-1, self.complete.numel())
-        points = flat.gather(1, self.owner.expand(len(flat), -1))
-        return points.reshape(*cells.shape[:-2], *self.height.shape)
+        return _mapped(cells, lambda table: table.index_select(0, self.owner), self.height.shape)
 
     def keep_means(self, points: Tensor, cells: Tensor) -> Tensor:
         """Shift ``points`` to the means ``cells``: first smoothly, then by what little is left."""
@@ -123,7 +151,22 @@ class Tile:
         return points + self.spread(even) if even.any() else points
 
 
-def _add_product(total: Tensor, fresh: Tensor, pattern: Tensor) -> Tensor:
-    if torch.is_grad_enabled():
-        return torch.addcmul(total, fresh, pattern)
-    return torch.addcmul(total, fresh, pattern, out=fresh)
+def _neighbours(position: Tensor, size: int, side: Tensor) -> tuple[Tensor, Tensor]:
+    """Along one axis, the part before each position (``side`` 0) or after it, and its weight."""
+    centred = (position[..., None] - 0.5).clamp(0, size - 1)
+    before = centred.floor()
+    return (before.int() + side).clamp(max=size - 1), (centred - before + side - 1).abs()
+
+
+def _weighted(table: Tensor, index: Tensor, weight: Tensor, starts: Tensor | None = None) -> Tensor:
+    """Weighted sums of rows of ``table``: one for each row of ``index``, or for each run of it."""
+    return F.embedding_bag(index, table, starts, mode="sum", per_sample_weights=weight)
+
+
+def _mapped(fields: Tensor, matrix: Callable[[Tensor], Tensor], shape: torch.Size) -> Tensor:
+    """Apply ``matrix`` to the last two axes. The longest other axis runs fastest in memory."""
+    others = sorted(range(fields.ndim - 2), key=fields.size)
+    order = [fields.ndim - 2, fields.ndim - 1, *others]
+    turned = fields.float().permute(order).contiguous()
+    rows = matrix(turned.view(turned.shape[0] * turned.shape[1], -1))
+    return rows.view(*shape, *turned.shape[2:]).movedim(list(range(fields.ndim)), order)
