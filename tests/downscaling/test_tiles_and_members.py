@@ -92,3 +92,12 @@ def test_each_member_of_the_input_gets_its_own(coarse, fine):
     means = result.astype(float).mean(["time", "lat", "lon"])
     assert_allclose(means - means[0], [0, 0, 20, 20], atol=0.01)
     assert (result[2] - result[0]).std() > 0.05
+
+
+@pytest.mark.parametrize("factor", [8, 48], ids=["one stage", "two stages"])
+def test_members_come_in_opposite_pairs(factor):
+    fine = mountains(144, 144, step=0.02, times=2)
+    coarse, dem = xd.coarsen(fine, factor)["t2m"], fine["elevation"]
+    noise = xd.downscale(coarse, dem, members=4, seed=0) - xd.downscale(coarse, dem)
+    assert (abs(noise[0] + noise[1]).mean(["lat", "lon"]) < 0.3 * abs(noise[0]).mean()).all()
+    assert (abs(noise[0] + noise[2]).mean(["lat", "lon"]) > abs(noise[0]).mean()).all()

@@ -1,7 +1,8 @@
 """A piece of fine terrain with the coarse cells round it, and the maps between the two.
 
 Each map is a sparse matrix, which ``embedding_bag`` applies to all fields in one pass. Results
-therefore lie in memory point by point, with the fields of a point side by side.
+therefore lie in memory point by point, with the fields of a point side by side. Its backward
+pass is slow, so what needs a gradient goes through PyTorch's dense operations.
 """
 
 from collections.abc import Callable
@@ -70,6 +71,12 @@ class Tile:
         """Metres above the smooth surface through the cells' mean heights."""
         return (self.height - self.smooth(fill(self.cell_height[None]))[0]).nan_to_num()
 
+    @cached_property
+    def _grid(self) -> Tensor:
+        rows, columns = self.complete.shape
+        y, x = torch.broadcast_tensors(self.row * (2 / rows) - 1, self.column * (2 / columns) - 1)
+        return torch.stack([x, y], dim=-1)[None]
+
     def _corners(self, rows: int, columns: int) -> tuple[Tensor, Tensor]:
         """The index and weight of each point's four neighbours, on a window of so many parts."""
         if (rows, columns) not in self._taps:
@@ -91,6 +98,10 @@ class Tile:
 
     def sample(self, cells: Tensor) -> Tensor:
         """Bilinear values at the points, of fields on the cells or on equal parts of them."""
+        if cells.requires_grad:
+            flat = cells.float().reshape(1, -1, *cells.shape[-2:])
+            points = F.grid_sample(flat, self._grid, padding_mode="border", align_corners=False)
+            return points.view(*cells.shape[:-2], *self.height.shape)
         index, weight = self._corners(*cells.shape[-2:])
         return _mapped(cells, lambda table: _weighted(table, index, weight), self.height.shape)
 
@@ -103,6 +114,8 @@ class Tile:
 
         The maps are summed for each of a point's four cells, and only those sums are interpolated.
         """
+        if weights.requires_grad:
+            return (self.sample(weights) * maps).sum(1)
         fields, count, rows, columns = weights.shape
         index, weight = self._corners(rows, columns)
         turned = weights.float().permute(2, 3, 1, 0).contiguous()
@@ -122,11 +135,20 @@ class Tile:
 
     def mean(self, points: Tensor) -> Tensor:
         """Each cell's area mean."""
+        if points.requires_grad:
+            flat = (points * self.share).flatten(-2)
+            sums = flat.new_zeros(*flat.shape[:-1], self.complete.numel())
+            return sums.scatter_add_(-1, self.owner.expand_as(flat), flat).unflatten(
+                -1, self.complete.shape
+            )
         means = _mapped(points, lambda table: _weighted(table, *self._members), self.complete.shape)
         return means.contiguous()
 
     def spread(self, cells: Tensor) -> Tensor:
         """Each cell's value at all of its points."""
+        if cells.requires_grad:
+            owner = self.owner.expand(*cells.shape[:-2], -1)
+            return cells.flatten(-2).gather(-1, owner).unflatten(-1, self.height.shape)
         return _mapped(cells, lambda table: table.index_select(0, self.owner), self.height.shape)
 
     def keep_means(self, points: Tensor, cells: Tensor) -> Tensor:
