@@ -1,0 +1,1 @@
+"""Timings of every verb and model, beside their peers: `python -m benchmarks --help`."""

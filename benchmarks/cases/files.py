@@ -1,0 +1,56 @@
+"""Reading and writing, through the operating system's cache."""
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+import xdownscale as xd
+from benchmarks import weather
+from benchmarks.cases.forecasting import state
+from benchmarks.job import Job, case
+
+
+def era5(setting, days):
+    """Hourly files of three days each over Italy, as the Climate Data Store delivers them."""
+    data = weather.fields(72 if setting.scale else 4, *(setting.fixed(53, 12),) * 2, freq="h")
+    data["tp"] = (data["tp"] / 1000).assign_attrs(units="m", long_name="Total precipitation")
+    data = data.rename(elevation="orog", time="valid_time", lat="latitude", lon="longitude")
+    for part in range(setting.long(days // 3, 1)):
+        later = data["valid_time"] + part * np.timedelta64(3, "D")
+        data.assign_coords(valid_time=later).to_netcdf(setting.folder / f"era5_{part:05}.nc")
+    return str(setting.folder / "era5_*.nc")
+
+
+@case("open_dataset, and load")
+def open_dataset(setting):
+    pattern = era5(setting, 60)
+    peers = {"xarray": lambda: xr.open_mfdataset(pattern).load()}
+    return Job(lambda files: xd.open_dataset(files).load(), pattern, peers=peers)
+
+
+@case("open_dataset, downscale and to_netcdf")
+def file_to_file(setting):
+    dem = weather.fields(1, setting.fixed(400, 24), setting.fixed(340, 24), step=0.03)["elevation"]
+
+    def chain(files):
+        fine = xd.open_dataset(files).ews.downscale(dem, device=setting.device)
+        fine.to_netcdf(setting.folder / "fine.nc")
+
+    return Job(chain, era5(setting, 9))
+
+
+@case("read_stations")
+def read_stations(setting):
+    days, count = pd.date_range("1991", periods=setting.fixed(3650, 10)), setting.long(30, 2)
+    index = pd.MultiIndex.from_product([[f"s{i}" for i in range(count)], days])
+    table = pd.DataFrame({"rain (mm)": np.arange(len(index)) % 97 / 10}, index)
+    table.rename_axis(["station", "date"]).to_csv(path := setting.folder / "gauges.csv")
+    return Job(xd.read_stations, path)
+
+
+@case("to_hdf5")
+def to_hdf5(setting):
+    start = state(*((720, 1440) if setting.scale else (24, 48)))
+    stamps = xr.date_range("2018", periods=setting.long(2, 1), freq="6h")
+    data = start.isel(time=0, drop=True).expand_dims(time=stamps)
+    return Job(xd.to_hdf5, data, (setting.folder / "2018.h5",))

@@ -1,0 +1,180 @@
+"""Scores. Peers get the mask that they need and no weights; each result is compared with ours."""
+
+import numpy as np
+import xarray as xr
+
+import xdownscale as xd
+from benchmarks.job import Job, case
+
+SPACE = ["lat", "lon"]
+THRESHOLDS = {"t2m": [280.0, 285.0, 290.0], "tp": [0.1, 1.0, 10.0]}
+WIDTHS = [1, 5, 15, 31]
+
+
+def fields(steps, side, names, *, members=0, missing=0.0):
+    """A forecast and a truth that are correlated; rain is mostly dry and rounded to 0.1 mm."""
+    rng = np.random.default_rng(0)
+    axis = np.arange(side) * 0.02
+    coords = {"time": xr.date_range("2023-01-01", periods=steps, freq="h")}
+    coords |= {"lat": 38 + axis, "lon": 8 + axis}
+    forecast, truth = xr.Dataset(coords=coords), xr.Dataset(coords=coords)
+    for name in names:
+        shared = rng.standard_normal((steps, side, side), np.float32)
+        for data, extra in ((forecast, (members,) if members else ()), (truth, ())):
+            values = rng.standard_normal((*extra, *shared.shape), np.float32)
+            values *= 2
+            values += 5 * shared + np.float32(285 if name == "t2m" else -1)
+            if name == "tp":
+                np.round(np.maximum(values, 0, out=values), 1, out=values)
+            dims = ("member", "time", *SPACE)[-values.ndim :]
+            data[name] = (dims, values, {"units": "K" if name == "t2m" else "mm"})
+        truth[name].values[:, rng.random((side, side)) < missing] = np.nan
+    return forecast, truth
+
+
+def job(forecast, truth, keys, peers, **options):
+    """Each peer gives a list of arrays, in the order of ``keys``."""
+
+    def agrees(_, theirs):
+        ours = xd.verify(forecast, truth, weights=None, **options)
+        for key, values in zip(keys, theirs, strict=True):
+            np.testing.assert_allclose(values, ours[key], rtol=1e-3, atol=1e-4, err_msg=key)
+
+    chunks = {"time": max(8, forecast.sizes["time"] // 8)}
+    return Job(xd.verify, forecast, (truth,), options, chunks, peers, agrees=agrees)
+
+
+@case("verify, errors and thresholds")
+def errors(setting):
+    forecast, truth = fields(setting.long(32, 4), setting.fixed(400, 12), THRESHOLDS, missing=0.3)
+    metrics = ["bias", "mae", "rmse", "pod", "far", "csi"]
+
+    def table(f, o, name):
+        counts = []
+        for threshold in THRESHOLDS[name]:
+            said, seen = (f >= threshold) & o.notnull(), o >= threshold
+            counts.append([x.sum(SPACE) for x in (said & seen, said, seen)])
+        hits, said, seen = np.moveaxis(np.array(counts), 1, 0)
+        return [hits / seen, 1 - hits / said, hits / (said + seen - hits)]
+
+    def plain(f, o, name):
+        error = f - o
+        means = [error.mean(SPACE), abs(error).mean(SPACE), np.sqrt((error**2).mean(SPACE))]
+        return [*means, *table(f, o, name)]
+
+    def by_xskillscore(f, o, name):
+        import xskillscore as xs
+
+        means = [score(f, o, SPACE, skipna=True) for score in (xs.me, xs.mae, xs.rmse)]
+        return [*means, *table(f, o, name)]
+
+    def by_scores(f, o, name):
+        from scores import continuous as sc
+
+        means = [s(f, o, preserve_dims="time") for s in (sc.additive_bias, sc.mae, sc.rmse)]
+        return [*means, *table(f, o, name)]
+
+    def each(peer):
+        return lambda: [x for name in THRESHOLDS for x in peer(forecast[name], truth[name], name)]
+
+    peers = {"xarray": plain, "xskillscore": by_xskillscore, "scores": by_scores}
+    peers = {name: each(peer) for name, peer in peers.items()}
+    keys = [f"{name}_{key}" for name in THRESHOLDS for key in metrics]
+    return job(forecast, truth, keys, peers, metrics=metrics, by="time", thresholds=THRESHOLDS)
+
+
+@case("verify, Pearson by cell")
+def pearson(setting):
+    forecast, truth = fields(setting.long(1000, 8), setting.fixed(100, 12), ["tp"])
+    f, o = forecast["tp"], truth["tp"]
+
+    def by_xskillscore():
+        import xskillscore
+
+        return [xskillscore.pearson_r(f, o, "time")]
+
+    peers = {"xarray": lambda: [xr.corr(f, o, "time")], "xskillscore": by_xskillscore}
+    return job(forecast, truth, ["tp_pearson"], peers, metrics="pearson", by="space")
+
+
+@case("verify, Spearman by cell")
+def spearman(setting):
+    forecast, truth = fields(setting.long(1000, 8), setting.fixed(100, 12), ["tp"])
+    f, o = forecast["tp"], truth["tp"]
+
+    def by_xskillscore():
+        import xskillscore
+
+        return [xskillscore.spearman_r(f, o, "time")]
+
+    def by_scipy():
+        from scipy.stats import pearsonr, rankdata
+
+        return [pearsonr(rankdata(f, axis=0), rankdata(o, axis=0), axis=0).statistic]
+
+    peers = {"xarray": lambda: [xr.corr(f.rank("time"), o.rank("time"), "time")]}
+    peers |= {"xskillscore": by_xskillscore, "SciPy": by_scipy}
+    return job(forecast, truth, ["tp_spearman"], peers, metrics="spearman", by="space")
+
+
+@case("verify, FSS")
+def fss(setting):
+    forecast, truth = fields(setting.long(16, 1), setting.fixed(400, 32), ["tp"])
+    f, o, levels = forecast["tp"], truth["tp"], THRESHOLDS["tp"]
+
+    def by_pysteps():
+        from pysteps.verification.spatialscores import fss
+
+        pairs = list(zip(f.values, o.values, strict=True))
+        return [[[[fss(x, y, t, w) for x, y in pairs] for w in WIDTHS] for t in levels]]
+
+    def by_scipy():
+        from scipy.ndimage import uniform_filter
+
+        def one(events, width):
+            x, y = (uniform_filter(e, width, mode="constant", axes=(1, 2)) for e in events)
+            return 1 - ((x - y) ** 2).sum((1, 2)) / (x * x + y * y).sum((1, 2))
+
+        events = ([(x.values >= t).astype(np.float32) for x in (f, o)] for t in levels)
+        return [[[one(pair, width) for width in WIDTHS] for pair in events]]
+
+    options = {"by": "time", "thresholds": {"tp": levels}, "neighbourhoods": WIDTHS}
+    peers = {"pysteps": by_pysteps, "SciPy": by_scipy}
+    return job(forecast, truth, ["tp_fss"], peers, metrics="fss", **options)
+
+
+@case("verify, CRPS")
+def crps(setting):
+    """Of temperature, as pysteps errs on rain's ties."""
+    forecast, truth = fields(setting.long(16, 2), setting.fixed(200, 12), ["t2m"], members=20)
+    f, o = forecast["t2m"], truth["t2m"]
+
+    def by_xskillscore():
+        import xskillscore
+
+        return [xskillscore.crps_ensemble(o, f, dim=SPACE)]
+
+    def by_scores():
+        from scores.probability import crps_for_ensemble
+
+        return [crps_for_ensemble(f, o, "member", preserve_dims="time")]
+
+    def by_pysteps():
+        from pysteps.verification.probscores import CRPS
+
+        return [[CRPS(f.values[:, step], o.values[step]) for step in range(len(o))]]
+
+    peers = {"xskillscore": by_xskillscore, "scores": by_scores, "pysteps": by_pysteps}
+    return job(forecast, truth, ["t2m_crps"], peers, metrics="crps", by="time")
+
+
+@case("verify, defaults with a baseline")
+def defaults(setting):
+    forecast, truth = fields(setting.long(32, 4), setting.fixed(400, 12), ["t2m"])
+    return job(forecast, truth, [], {}, baseline=forecast.roll(lon=1))
+
+
+@case("scorecard")
+def scorecard(setting):
+    forecast, truth = fields(setting.long(64, 2), 12, THRESHOLDS)
+    return Job(xd.scorecard, xd.verify(forecast, truth, by="time", thresholds=THRESHOLDS))
