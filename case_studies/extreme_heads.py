@@ -16,8 +16,8 @@ import xarray as xr
 from scipy import stats
 
 import xdownscale as xd
+from xdownscale import Exceedance, Quantiles, Tail
 from xdownscale.extremes import pareto
-from xdownscale.regression import Exceedance, Quantiles, Tail
 
 CASES = {  # network, predictors, rain, first test day
     "grid": (

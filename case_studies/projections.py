@@ -14,7 +14,7 @@ import pandas as pd
 import xarray as xr
 
 import xdownscale as xd
-from xdownscale.regression import project
+from xdownscale import project
 
 CASES = {  # stations, reanalysis, historical run, scenario
     "Germany": (

@@ -11,7 +11,7 @@ from pathlib import Path
 import xarray as xr
 
 import xdownscale as xd
-from xdownscale.extremes import return_period, threshold_diagnostics
+from xdownscale import return_period, threshold_diagnostics
 
 CAUTION = """Ten years of record support levels up to about ten years. Beyond some thirty, read the
 map only as "rarer than anything in the record": the intervals above are too wide for more."""

@@ -12,7 +12,7 @@ from pathlib import Path
 import xarray as xr
 
 import xdownscale as xd
-from xdownscale.regression import compare_models, nine_models
+from xdownscale import compare_models, nine_models
 
 
 def main(arguments=None):

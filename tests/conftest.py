@@ -6,6 +6,7 @@ from hypothesis import settings
 
 if "PYTEST_XDIST_WORKER" in os.environ:  # each worker has a core; more threads only fight for it
     os.environ.setdefault("OMP_NUM_THREADS", "1")
+    os.environ.setdefault("NUMBA_NUM_THREADS", "1")  # which would reset OpenMP's
 
 settings.register_profile("seeded", derandomize=True, max_examples=25, deadline=None, database=None)
 settings.load_profile("seeded")

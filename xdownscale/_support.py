@@ -1,19 +1,15 @@
-"""Small services that every layer may use: extras, atomic files, progress bars, delegation."""
+"""Small services that every layer may use: extras, atomic files, progress bars."""
 
 import importlib
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import wraps
 from os import PathLike
 from pathlib import Path
 from types import ModuleType
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Any
 
 from xdownscale.errors import MissingExtraError
-
-_Options = ParamSpec("_Options")
-_Result = TypeVar("_Result")
 
 
 def require(module: str, extra: str) -> ModuleType:
@@ -44,15 +40,3 @@ def progress_bar(total: float, description: str, *, show: bool = True, **options
 
     hidden = {} if show else {"disable": True}  # so that TQDM_DISABLE still holds
     return tqdm(total=total, desc=description, delay=2, leave=False, **hidden, **options)
-
-
-def delegated(
-    function: Callable[Concatenate[Any, _Options], _Result],
-) -> Callable[Concatenate[Any, _Options], _Result]:
-    """A method that calls ``function`` with the object's ``_data`` as its first argument."""
-
-    @wraps(function)
-    def method(self: Any, /, *args: _Options.args, **options: _Options.kwargs) -> _Result:
-        return function(self._data, *args, **options)
-
-    return method

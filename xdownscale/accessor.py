@@ -1,21 +1,24 @@
 """The ``.ews`` accessor: delegation, nothing else."""
 
+from types import MethodType
+from typing import TYPE_CHECKING, Any
+
 import xarray as xr
 
-from xdownscale import (
-    alerts,
-    correction,
-    cyclones,
-    downscaling,
-    extremes,
-    forecasting,
-    io,
-    regression,
-    standard,
-    verification,
+import xdownscale
+
+if TYPE_CHECKING:
+    from xdownscale.plotting import Plots
+
+#: The public functions that take data first.
+VERBS = (
+    *("standardize", "convert", "crop", "regrid", "coarsen", "accumulate", "aggregate", "to_hdf5"),
+    *("forecast", "downscale", "correct", "predict", "verify", "scorecard"),
+    *("return_levels", "return_period", "threshold_diagnostics"),
+    *("exceedance_probability", "risk_ratio", "conditional_return_levels"),
+    *("track_cyclones", "strike_probability", "verify_tracks"),
+    *("warn", "verify_warnings", "warning_table", "to_cap", "to_csv", "to_geojson"),
 )
-from xdownscale._support import delegated
-from xdownscale.plotting import Plots
 
 
 @xr.register_dataset_accessor("ews")
@@ -26,33 +29,24 @@ class Accessor:
     def __init__(self, data: xr.Dataset | xr.DataArray) -> None:
         self._data = data
 
-    standardize = delegated(standard.standardize)
-    convert = delegated(standard.convert)
-    crop = delegated(standard.crop)
-    regrid = delegated(standard.regrid)
-    coarsen = delegated(standard.coarsen)
-    accumulate = delegated(standard.accumulate)
-    aggregate = delegated(standard.aggregate)
-    forecast = delegated(forecasting.forecast)
-    downscale = delegated(downscaling.downscale)
-    correct = delegated(correction.correct)
-    predict = delegated(regression.predict)
-    return_levels = delegated(extremes.return_levels)
-    return_period = delegated(extremes.return_period)
-    track_cyclones = delegated(cyclones.track_cyclones)
-    strike_probability = delegated(cyclones.strike_probability)
-    verify_tracks = delegated(cyclones.verify_tracks)
-    verify = delegated(verification.verify)
-    scorecard = delegated(verification.scorecard)
-    warn = delegated(alerts.warn)
-    verify_warnings = delegated(alerts.verify_warnings)
-    warning_table = delegated(alerts.warning_table)
-    to_cap = delegated(alerts.to_cap)
-    to_csv = delegated(alerts.to_csv)
-    to_geojson = delegated(alerts.to_geojson)
-    to_hdf5 = delegated(io.to_hdf5)
-
     @property
-    def plot(self) -> Plots:
+    def plot(self) -> "Plots":
         """The figures."""
+        from xdownscale.plotting import Plots
+
         return Plots(self._data)
+
+
+class _Verb:
+    """A public function as a method. Its module is imported when the method is first used."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def __get__(self, accessor: Accessor | None, owner: type) -> Any:
+        function = getattr(xdownscale, self.name)
+        return function if accessor is None else MethodType(function, accessor._data)
+
+
+for _name in VERBS:
+    setattr(Accessor, _name, _Verb(_name))

@@ -120,6 +120,16 @@ def return_period(setting):
     return Job(xd.return_period, rain, (xd.return_levels(rain, PERIODS),), chunks={"time": 3650})
 
 
+@case("conditional_return_levels", function=xd.conditional_return_levels, argument=PERIODS)
+@case("risk_ratio", function=xd.risk_ratio, argument="20 mm")
+@case("exceedance_probability", function=xd.exceedance_probability, argument="20 mm")
+def of_a_tail(setting, function, argument):
+    inputs, target = predictors_and_target(setting, "UNet", 800)
+    model = xd.UNet(width=4, head=xd.Tail()).fit(inputs, target, max_steps=1)
+    tail = xd.predict(predictors_and_target(setting, "SDSM", setting.long(365, 4))[0], model)
+    return Job(function, tail, (argument,), chunks={"time": 365})
+
+
 @case("threshold_diagnostics")
 def threshold_diagnostics(setting):
     return Job(xd.threshold_diagnostics, record(setting, "pr"), chunks=BY_ROWS)

@@ -81,10 +81,15 @@ def to_stations(setting):
 @case("coarsen")
 def coarsen(setting):
     data = hourly(setting)["t2m"]
-    peers = {"xarray, unweighted": lambda: data.coarsen(lat=4, lon=4, boundary="trim").mean()}
-    return Job(
-        xd.coarsen, data, (4,), chunks=BY_TIME, peers=peers, agrees=lambda a, b: close(a, b, 0.01)
-    )
+    area = (np.cos(np.radians(data["lat"])) * xr.ones_like(data["lon"])).astype(np.float32)
+
+    def by_xarray():
+        total, weight = (
+            x.coarsen(lat=4, lon=4, boundary="trim").sum() for x in (data * area, area)
+        )
+        return total / weight
+
+    return Job(xd.coarsen, data, (4,), chunks=BY_TIME, peers={"xarray": by_xarray}, agrees=close)
 
 
 @case("accumulate")

@@ -5,7 +5,7 @@ import xarray as xr
 from scipy import stats
 
 import xdownscale as xd
-from xdownscale.correction.seasons import Dates, Seasons
+from xdownscale.correction.seasons import Seasons
 from xdownscale.errors import (
     GridError,
     InputError,
@@ -13,6 +13,7 @@ from xdownscale.errors import (
     MissingVariableError,
     ModelError,
 )
+from xdownscale.fields.dates import Dates
 
 
 def series(values, name="t2m", start="1981-01-01", calendar="standard", freq="D"):

@@ -149,7 +149,7 @@ def test_a_state_without_a_time_needs_one(state):
         ({"region": "itly"}, GridError, "Did you mean 'italy'"),
         ({"device": "abacus"}, InputError, "device="),
         ({"steps": 10**6, "members": 10**5}, TooLargeError, "region="),
-        ({"model": Warming(), "members": 2}, ModelError, "would all be equal"),
+        ({"model": Warming(), "members": 2}, ModelError, "makes no members"),
         ({"model": Warming(), "variables": ["t2m", "msl"]}, MissingVariableError, "forecast msl"),
     ],
 )

@@ -9,8 +9,9 @@ import xarray as xr
 
 import xdownscale as xd
 from tests.forecasting.waves import waves
+from xdownscale import AFNOForecaster, check_forecaster
 from xdownscale.errors import GridError, InputError, IntervalError, ModelError, UnitsError
-from xdownscale.forecasting import AFNOForecaster, check_forecaster, series
+from xdownscale.forecasting import series
 from xdownscale.forecasting.fitting import Dynamics, Recipe, rollout_loss
 from xdownscale.training.losses import LOSSES
 

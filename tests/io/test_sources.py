@@ -18,8 +18,8 @@ from tests.io.standins import serving
 from tests.io.writers import HOUR, geotiff, message
 from xdownscale.errors import DownloadError, InputError, TooLargeError
 from xdownscale.fields.quantities import CHANNELS
-from xdownscale.forecasting.channels import pick
 from xdownscale.io.sources import copernicus, fetching, reanalysis
+from xdownscale.standard.channels import pick
 
 LAT, LON = np.arange(50, 37.9, -0.25), np.arange(8, 18.1, 0.25)
 FAULTS = [503, 403, "empty", "page", "short", "dropped"]

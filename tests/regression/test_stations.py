@@ -194,11 +194,13 @@ def test_lazy_reordered_ensemble_forecasts(world, tmp_path):
     forecast = forecast.chunk(lead_time=3, lon=2, member=1).assign_coords(forecast.coords)
     with dask.config.set(scheduler=lambda *_, **__: pytest.fail("computed")):
         lazy = xd.predict(forecast, tmp_path / "model.safetensors")["t2m"]
-        drawn = xd.predict(forecast, model, members=3)
+        drawn = xd.predict(forecast, model, members=3, seed=0)
     assert lazy.dims == ("member", "lead_time", "station")
     np.testing.assert_allclose(lazy[0], expected, atol=1e-4)
     assert drawn["source_member"].values.tolist() == [0, 0, 0, 1, 1, 1]
-    xr.testing.assert_allclose(drawn.compute(), xd.predict(forecast.compute(), model, members=3))
+    xr.testing.assert_allclose(
+        drawn.compute(), xd.predict(forecast.compute(), model, members=3, seed=0)
+    )
 
 
 def test_gaps_stay_gaps_and_a_bad_station_does_not_stop_the_rest(world):

@@ -55,7 +55,7 @@ def test_small_partial_and_outside_regions():
     result = xd.aggregate(rain([[1, np.nan], [3, 8]]).to_dataset(), regions)
     assert_allclose(result.tp, [8, 8, np.nan])
     assert_allclose([result.coverage, result.tp_coverage], [[1, 0.5, 0], [1, 0.25, 0]])
-    with pytest.raises(GridError, match="overlaps"):
+    with pytest.raises(GridError, match="outside every region"):
         xd.aggregate(rain([[1, 2], [3, 4]]), (50, 0, 51, 1))
 
 

@@ -10,9 +10,10 @@ import xdownscale as xd
 from tests.grids_for_tests import hours
 from xdownscale.errors import ModelError
 from xdownscale.training import loop
-from xdownscale.training.loop import Options, Task, seeded, train
+from xdownscale.training.loop import Task, seeded, train
 from xdownscale.training.losses import fair_crps, find_loss, masked_mean
 from xdownscale.training.objectives import Objective
+from xdownscale.training.options import Options
 from xdownscale.training.split import split_times
 
 

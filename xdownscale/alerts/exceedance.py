@@ -11,10 +11,11 @@ import xarray as xr
 from xdownscale.alerts.rules import ROUNDING, SEVERITIES, Rule, Threshold
 from xdownscale.errors import InputError, choices
 from xdownscale.grids.shares import Footprint
+from xdownscale.standard.containers import along_too
+from xdownscale.standard.space import Space
 from xdownscale.standard.standardize import standard_dataset
 from xdownscale.verification.neighbourhoods import window_counts
-from xdownscale.verification.pairing import along_too, on_calendar
-from xdownscale.verification.space import Space
+from xdownscale.verification.pairing import on_calendar
 
 Array = np.ndarray
 

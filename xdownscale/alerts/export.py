@@ -14,7 +14,7 @@ import xarray as xr
 from xdownscale._support import atomic_path, require
 from xdownscale.alerts.rules import LEVELS
 from xdownscale.alerts.table import checked, outlines_of, spells
-from xdownscale.verification.space import Space
+from xdownscale.standard.space import Space
 from xdownscale.verification.table import inert
 
 # Any warning comes before unknown, and unknown before none.

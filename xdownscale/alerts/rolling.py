@@ -14,14 +14,16 @@ import xarray as xr
 from xdownscale.alerts.rules import ROUNDING, Rule, statistic_word
 from xdownscale.errors import InputError, IntervalError, MissingVariableError, choices
 from xdownscale.fields import intervals, times
+from xdownscale.fields.intervals import intervals_held
 from xdownscale.fields.quantities import QUANTITIES
 from xdownscale.fields.times import DAY, HOUR, Seconds
 from xdownscale.standard.accumulate import accumulate
 from xdownscale.standard.containers import float_type
 from xdownscale.standard.coordinates import with_valid_time
 from xdownscale.standard.crop import as_slice
+from xdownscale.standard.samples import with_time_axis
+from xdownscale.standard.space import field_names
 from xdownscale.standard.windows import Spans
-from xdownscale.verification.pairing import field_names, intervals_held, with_time_axis
 
 #: The widest spacing of instants that still catches the day's extremes.
 MAX_SPACING = 3 * HOUR

@@ -12,18 +12,12 @@ from xdownscale.alerts.rolling import Rolled, on_timeline, roll
 from xdownscale.alerts.rules import LEVELS, ROUNDING, SEVERITIES, UNKNOWN, Rule
 from xdownscale.errors import InputError
 from xdownscale.fields import times
-from xdownscale.fields.history import with_history
-from xdownscale.grids.regions import Region
-from xdownscale.grids.shares import Footprint, named_regions
+from xdownscale.fields.history import provenance, with_history
+from xdownscale.grids.regions import Region, outlines
+from xdownscale.grids.shares import Footprint, named_regions, region_footprints
 from xdownscale.standard.containers import elementwise
+from xdownscale.standard.space import Space, with_neighbours_adjacent, with_terrain
 from xdownscale.standard.standardize import standard_dataset
-from xdownscale.verification.pairing import provenance, with_terrain
-from xdownscale.verification.space import (
-    Space,
-    outlines,
-    region_footprints,
-    with_neighbours_adjacent,
-)
 
 _FLAGS = {
     "flag_values": np.arange(UNKNOWN, len(LEVELS) + UNKNOWN, dtype=np.int8),
@@ -141,11 +135,13 @@ def _one_rule(
     result["probability"] = result["probability"].where(level != UNKNOWN)
     start, end = _step_times(data, rolled)
     reached = level >= xr.Variable("severity", np.arange(1, len(SEVERITIES) + 1))
+    # Without skipna, xarray would have numbagg compile these where it is installed.
+    along: dict[str, Any] = {"dim": axis, "skipna": False}
     summary = {
         "highest_level": _level(rank.max(axis)),
-        "peak": rule.sign * _finite((rule.sign * result["value"]).fillna(-np.inf).max(axis)),
-        "onset": _dates(xr.where(reached, start, np.inf).min(axis)),
-        "end": _dates(xr.where(reached, end, -np.inf).max(axis)),
+        "peak": rule.sign * _finite((rule.sign * result["value"]).fillna(-np.inf).max(**along)),
+        "onset": _dates(xr.where(reached, start, np.inf).min(**along)),
+        "end": _dates(xr.where(reached, end, -np.inf).max(**along)),
     }
     coords = {
         "valid_from": _dates(start),

@@ -6,17 +6,18 @@ from os import PathLike
 import numpy as np
 import xarray as xr
 
-from xdownscale.correction import records
 from xdownscale.correction.mapping import TABLE
 from xdownscale.correction.quantile_mapping import QuantileMapping
-from xdownscale.correction.samples import SAMPLE, samples, select_levels, timed, unsampled
-from xdownscale.correction.seasons import Dates
 from xdownscale.errors import GridError, IntervalError, MissingVariableError
-from xdownscale.fields.history import with_history
+from xdownscale.fields.coverage import coverage, require_alike
+from xdownscale.fields.dates import Dates
+from xdownscale.fields.history import global_attrs, with_history
 from xdownscale.fields.intervals import drop_unused_intervals
 from xdownscale.models import resolve
 from xdownscale.standard.align import match_points
 from xdownscale.standard.containers import Data, like_input
+from xdownscale.standard.regrid import at_stations
+from xdownscale.standard.samples import SAMPLE, samples, select_levels, timed, unsampled
 from xdownscale.standard.standardize import standard_dataset
 
 _NEVER_NEGATIVE = ("tp", "q", "r", "tcwv")
@@ -57,7 +58,7 @@ def correct(data: Data, model: QuantileMapping | str | PathLike[str]) -> Data:
             "time. Say what a variable is with standardize(names=...)."
         )
     dataset = dataset[names].drop_vars("elevation", errors="ignore")
-    dataset = records.at_stations(dataset, mapping.tables[names[0]].coords.to_dataset())
+    dataset = at_stations(dataset, mapping.tables[names[0]].coords.to_dataset())
     result = drop_unused_intervals(dataset).copy()
     for name in names:
         tables = _tables_for(dataset[name], mapping.tables[name])
@@ -70,13 +71,13 @@ def correct(data: Data, model: QuantileMapping | str | PathLike[str]) -> Data:
         result["t2m_min"] = low.copy(data=low.where(~crossed, high).data)
         result["t2m_max"] = high.copy(data=high.where(~crossed, low).data)
     step = f"correct, {mapping.method} by {mapping.group}, {mapping.describe()}"
-    result.attrs = with_history(records.global_attrs(data), step)
+    result.attrs = with_history(global_attrs(data), step)
     return like_input(result, data)
 
 
 def _tables_for(variable: xr.DataArray, tables: xr.Dataset) -> xr.Dataset:
-    sides = {"the data": records.coverage(variable), "the fit": tables.attrs["coverage"]}
-    records.require_alike(variable.name, sides)
+    sides = {"the data": coverage(variable), "the fit": tables.attrs["coverage"]}
+    require_alike(variable.name, sides)
     if "level" in tables.dims and "level" in variable.coords:
         chosen = select_levels(tables["level"], variable["level"].values, "fitted tables")
         tables = tables.sel(level=chosen.values)

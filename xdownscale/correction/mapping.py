@@ -7,12 +7,12 @@ import numpy as np
 import xarray as xr
 
 from xdownscale.correction import curves
-from xdownscale.correction.samples import SAMPLE
-from xdownscale.correction.seasons import Dates, Seasons, periods
+from xdownscale.correction.seasons import Seasons, periods
+from xdownscale.fields.dates import Dates
 from xdownscale.grids.axis import Array
 from xdownscale.standard.containers import float_type, is_lazy
+from xdownscale.standard.samples import SAMPLE, whole_series
 
-WET = 0.1  # mm
 TABLE = ("group", "node")
 _BLOCK = 1 << 17  # values handled at a time, so that temporaries stay in cache
 _MIN_YEARS = 5  # that a slice needs in order to be ranked within itself
@@ -151,14 +151,6 @@ def _blocks(series: Array, index: Array) -> Iterator[tuple[slice, Array]]:
     for first in range(0, len(series), step):
         rows = slice(first, first + step)
         yield rows, np.ascontiguousarray(series[rows, index])
-
-
-def whole_series(data: xr.Variable) -> xr.Variable:
-    """The data as floats, with all its times in each chunk."""
-    data = data.astype(float_type(data), copy=False)
-    if is_lazy(data.data) and len(data.chunksizes[SAMPLE]) > 1:
-        return data.chunk({dim: -1 if dim == SAMPLE else "auto" for dim in data.dims})
-    return data
 
 
 def _shared_chunks(data: xr.Variable, table: xr.Variable) -> dict[Hashable, tuple[int, ...]]:

@@ -7,13 +7,20 @@ from typing import Any, Self
 import numpy as np
 import xarray as xr
 
-from xdownscale.correction import curves, records
-from xdownscale.correction.mapping import WET, Mapper
-from xdownscale.correction.samples import SAMPLE, TIME_DIMS, samples, select_levels, timed
-from xdownscale.correction.seasons import Dates, Seasons
+from xdownscale.correction import curves
+from xdownscale.correction.mapping import Mapper
+from xdownscale.correction.seasons import Seasons
 from xdownscale.errors import InputError, IntervalError, MissingVariableError, ModelError, choices
+from xdownscale.fields.coverage import coverage, require_alike
+from xdownscale.fields.dates import Dates
+from xdownscale.fields.quantities import WET
+from xdownscale.fields.times import TIME_DIMS
 from xdownscale.models import Model
+from xdownscale.models.datasets import pack, unpack
 from xdownscale.standard.align import match_points
+from xdownscale.standard.regrid import at_stations
+from xdownscale.standard.samples import SAMPLE, samples, select_levels, timed
+from xdownscale.standard.space import timeless
 from xdownscale.standard.standardize import standard_dataset
 
 METHODS, KINDS = ("qdm", "eqm"), ("additive", "multiplicative")
@@ -101,7 +108,7 @@ class QuantileMapping(Model):
             The reference, at the same points or more.
         """
         truth = standard_dataset(observed)
-        model = records.at_stations(standard_dataset(simulated), truth)
+        model = at_stations(standard_dataset(simulated), truth)
         names = [name for name in timed(model) if name in timed(truth)]
         if not names or self.kinds.keys() - set(names):
             raise MissingVariableError(
@@ -118,19 +125,19 @@ class QuantileMapping(Model):
         return self
 
     def _learn(self, simulated: xr.DataArray, observed: xr.DataArray) -> xr.Dataset:
-        name, coverage = str(simulated.name), records.coverage(simulated)
-        sides = {"the simulation": coverage, "the observations": records.coverage(observed)}
-        records.require_alike(name, sides)
+        name, covered = str(simulated.name), coverage(simulated)
+        sides = {"the simulation": covered, "the observations": coverage(observed)}
+        require_alike(name, sides)
         points = [dim for dim in simulated.dims if dim not in _SAMPLED]
         if set(points) != set(observed.dims) - set(_SAMPLED):
             raise InputError(
                 f"{name!r} lies on {simulated.dims} in the simulation and {observed.dims} in the "
                 "observations. Select along the dimensions that only one of them has."
             )
-        coords = records.timeless(simulated.drop_vars("elevation", errors="ignore"), points)
+        coords = timeless(simulated.drop_vars("elevation", errors="ignore"), points)
         if "level" in points:
             observed = select_levels(observed, simulated["level"].values, "observations")
-        coords = records.timeless(observed, points) | coords
+        coords = timeless(observed, points) | coords
         pair = _common_years(*(samples(side, _SAMPLED) for side in (simulated, observed)))
         tables = self.mapper(name).learn(*pair).assign_coords(coords)
         if (tables["simulated"] + tables["observed"]).isel(node=0).isnull().all():
@@ -139,7 +146,7 @@ class QuantileMapping(Model):
                 "sets. Give a longer record, or pool more of it with group='season' or 'year'."
             )
         year = pair[0][SAMPLE].dt.year.values
-        return tables.assign_attrs(coverage=coverage, period=[int(year.min()), int(year.max())])
+        return tables.assign_attrs(coverage=covered, period=[int(year.min()), int(year.max())])
 
     def mapper(self, name: str) -> Mapper:
         """How a variable is mapped."""
@@ -189,10 +196,10 @@ class QuantileMapping(Model):
         return {**plain, "kind": self.kinds}
 
     def state(self) -> dict[str, np.ndarray]:
-        return records.pack(self.tables)
+        return pack(self.tables)
 
     def restore(self, state: Mapping[str, np.ndarray]) -> None:
-        self._tables = records.unpack(state)
+        self._tables = unpack(state)
         if any(tables.sizes["group"] != len(self.seasons) for tables in self._tables.values()):
             raise ModelError(f"The stored tables are not those of group={self.group!r}. Fit anew.")
 

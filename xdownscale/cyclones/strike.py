@@ -55,13 +55,16 @@ def strike_probability(
     )
     hits, points = np.zeros((*kept.values(), *grid.shape)), grid.vectors
     for *index, member in np.ndindex(where.shape[1:-2]):
-        path = _dense(where[:, *index, member], reach / _PIECES)
-        if path.size:
-            middle = path[:, :1].reshape(3, *(1,) * len(grid.shape))
-            near = distance(points, middle) <= distance(path, path[:, :1]).max() + reach
-            struck = np.zeros(grid.shape, bool)
-            struck[near] = sphere.nearest(path, points[:, near])[0] * sphere.KM_PER_DEGREE <= reach
-            hits[*index] += struck
+        struck = np.zeros(grid.shape, bool)
+        for storm in where[:, *index, member].swapaxes(0, 1):
+            path = _dense(storm[:, None], reach / _PIECES)
+            if path.size:
+                middle = path[:, path.shape[1] // 2]
+                widest = (distance(path, middle[:, None]).max() + reach) / sphere.EARTH_RADIUS
+                near = np.tensordot(middle, points, 1) >= np.cos(min(widest, np.pi)) - 1e-12
+                away = sphere.nearest(path, points[:, near], within=reach / sphere.KM_PER_DEGREE)[0]
+                struck[near] |= np.isfinite(away)
+        hits[*index] += struck
     hits = np.where(np.isnan(points[0]), np.nan, hits / sizes["member"])
     words = f"probability of a centre within {reach:g} km"
     attrs = with_history(tracks.attrs, "strike_probability") | {"long_name": words, "units": "1"}

@@ -1,6 +1,5 @@
 """The ``downscale`` verb: reads its arguments, and labels what the model gives."""
 
-import secrets
 from collections.abc import Hashable
 from dataclasses import replace
 from os import PathLike
@@ -9,12 +8,13 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from xdownscale.checks import require_counts
 from xdownscale.downscaling.heights import level
 from xdownscale.downscaling.job import Job
 from xdownscale.downscaling.method import Method, Request
 from xdownscale.downscaling.scene import place
 from xdownscale.downscaling.surface import Surface, on_grid, read_heights, read_surface
-from xdownscale.errors import GridError, InputError, MissingVariableError, ModelError
+from xdownscale.errors import GridError, MissingVariableError
 from xdownscale.fields.history import with_history
 from xdownscale.fields.intervals import drop_unused_intervals
 from xdownscale.fields.quantities import QUANTITIES, TEMPERATURES
@@ -22,6 +22,7 @@ from xdownscale.grids.grid import Grid
 from xdownscale.grids.operator import operator
 from xdownscale.grids.regions import Region
 from xdownscale.models import Model, resolve
+from xdownscale.models.members import ensemble_seed, ensemble_words, member_coords
 from xdownscale.standard.containers import Data, as_dataset, like_input
 from xdownscale.standard.crop import cut, mask
 from xdownscale.standard.regrid import on_points
@@ -86,41 +87,37 @@ def downscale(
     (41, 72, 40)
     """
     method = resolve(model, Method)
-    for option, value in (("members", members), ("tile", tile)):
-        if value is not None and (value != int(value) or value < 1):
-            raise InputError(f"{option}={value!r}; expected a whole number of at least 1.")
-    if members is not None and not method.makes_members:
-        raise ModelError(f"{method.name!r} gives one best guess. For members, use model='terrain'.")
+    seed = ensemble_seed(method, members, seed, "For members, use model='terrain'.")
+    if tile is not None:
+        require_counts(tile=tile)
     dataset, source, names = read_coarse(data)
     surface = read_surface(elevation, land=land, resolution=resolution)
     own_height = on_grid(dataset["elevation"], source) if "elevation" in dataset.variables else None
-    placement = place(source, own_height, surface)
+    conserve = method.conserves if conserve is None else conserve
+    placement = place(source, own_height, surface, measured=method.uses_heights or conserve)
     method.check(placement.scene, names, gridded=not surface.grid.is_points)
     heated = method.uses_heights and names != ["tp"]
     levelling = level(placement.scene, placement.own_height) if heated else None
     stations = None if at is None else _stations(at, surface)
 
-    if conserve is None:
-        conserve = method.conserves
-    if members is not None and seed is None:
-        seed = secrets.randbits(31)
     request = Request(conserve and stations is None and not surface.grid.is_points, tile, device)
     target = stations or surface
-    job = Job(method, placement, levelling, stations, target.grid, request, members, seed or 0)
+    job = Job(method, placement, levelling, stations, target.grid, request, members, seed)
     fields: dict[Hashable, xr.Variable] = dict(job.run(dataset, source, names))
     if isinstance(data, xr.Dataset):
         heights = target.height.copy()
         fields["elevation"] = xr.Variable(target.grid.dims, heights, QUANTITIES["elevation"].attrs)
 
     if members is not None:
-        dataset = _member_labels(dataset, members)
+        given = dataset["member"].values if "member" in dataset.dims else None
+        dataset = dataset.drop_dims("member", errors="ignore")
+        dataset = dataset.assign_coords(member_coords(given, members, SUB_GRID_ONLY))
     result = drop_unused_intervals(on_points(dataset, source, fields, target.points, target.grid))
     if region is not None:
         area = Region.of(region)
         result = cut(result, area)
         result = result if area.outline is None else mask(result, area)
-    step = f"downscale with {method.describe()}"
-    step += f", {members} members, seed {seed}" if members else ""
+    step = f"downscale with {method.describe()}{ensemble_words(members, seed)}"
     result.attrs = with_history(dataset.attrs, step)
     return like_input(result, data)
 
@@ -157,16 +154,3 @@ def _stations(at: xr.Dataset | xr.DataArray, surface: Surface) -> Surface:
     height = on_grid(points["elevation"], grid) if "elevation" in points else ground
     height = np.where(np.isnan(height), ground, height)
     return replace(surface, points=points, grid=grid, height=height, water=np.zeros(grid.shape))
-
-
-def _member_labels(dataset: xr.Dataset, members: int) -> xr.Dataset:
-    """Number the new members, and say which of the data's own each one came from."""
-    attrs = {"standard_name": "realization", "comment": SUB_GRID_ONLY}
-    if "member" not in dataset.dims:
-        return dataset.assign_coords(member=("member", np.arange(members), attrs))
-    labels = np.repeat(dataset["member"].values, members)
-    rest = dataset.drop_dims("member")
-    return rest.assign_coords(
-        member=("member", np.arange(labels.size), {"standard_name": "realization"}),
-        source_member=("member", labels, {"long_name": "member of the coarse data"}),
-    )

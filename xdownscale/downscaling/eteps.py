@@ -10,9 +10,10 @@ from xdownscale.downscaling.custom import ImageDownscaler
 from xdownscale.downscaling.examples import Example, Source
 from xdownscale.downscaling.fitting import Scorer
 from xdownscale.networks.eteps import Adversaries
-from xdownscale.training.loop import Options, seeded
+from xdownscale.training.loop import seeded
 from xdownscale.training.losses import adversarial
 from xdownscale.training.objectives import Objective
+from xdownscale.training.options import Options
 
 
 class ETEPS(ImageDownscaler):

@@ -22,9 +22,10 @@ from xdownscale.errors import GridError, InputError, ModelError
 from xdownscale.grids.axis import Array
 from xdownscale.models import pick_device
 from xdownscale.networks.tile import CONSERVING_REACH
-from xdownscale.training.loop import Options, Task, train
+from xdownscale.training.loop import Task, train
 from xdownscale.training.losses import Loss, find_loss
 from xdownscale.training.objectives import Objective
+from xdownscale.training.options import Options
 from xdownscale.training.processes import training_device
 from xdownscale.training.split import Validation
 from xdownscale.training.weights import arrays_of, frozen, load_arrays
@@ -100,7 +101,6 @@ class Learned(Method):
         local: bool | None = None,
         freeze: Sequence[str] | None = None,
         loss: str | Loss = "mse",
-        learning_rate: float | None = None,
         min_agreement: float = 0.0,
         **options: Any,
     ) -> Self:
@@ -131,15 +131,11 @@ class Learned(Method):
             Names of parts of ``model.network`` to leave as they are.
         loss
             ``"mse"``, ``"mae"``, or a pointwise function of prediction and truth.
-        learning_rate
-            The peak learning rate; each model has its own default.
         min_agreement
             Learn no rain from fields in which the coarse data and the truth share less than this
             part of their rain (0 to 1), such as a storm that only one of them has.
         **options
-            ``max_time``, ``max_steps``, ``patience``, ``seed``, ``checkpoint``, ``accumulate``,
-            ``mixed_precision``, ``device`` and ``progress``: see
-            :class:`xdownscale.training.loop.Options`.
+            ``max_time``, ``seed`` and the other :class:`~xdownscale.training.options.Options`.
         """
         budget = Options.of(options)
         if not 0 <= min_agreement < 1:
@@ -177,7 +173,7 @@ class Learned(Method):
         kind = "true pairs" if paired else f"truth coarsened by {factor}"
         identity = f"{type(self).__name__}{self.settings()} from {kind}: {data}"
         with frozen(self.network, parts):
-            goals = self.objectives(scorer, learning_rate or self.learning_rate)
+            goals = self.objectives(scorer, budget.learning_rate or self.learning_rate)
             self.history = train(
                 Task(self.network, goals, sample, validate, identity=identity), budget
             )

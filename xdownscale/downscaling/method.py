@@ -27,14 +27,11 @@ class Method(Downscaler):
     ----------
     uses_heights
         Whether temperatures reach it at the heights of ``scene.cells``, not as they came.
-    makes_members
-        Whether it draws on ``batch.keys``.
     conserves
         The default of ``conserve``.
     """
 
     uses_heights: ClassVar[bool] = True
-    makes_members: ClassVar[bool] = False
     conserves: bool = False
 
     def check(self, scene: Scene, names: Sequence[str], *, gridded: bool) -> None:

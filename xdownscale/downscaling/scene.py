@@ -208,8 +208,13 @@ class Placement:
     own_height: Array | None
 
 
-def place(source: Grid, own_height: Array | None, surface: Surface) -> Placement:
-    """Lay fine terrain on a coarse grid, whose own heights are ``own_height`` if it has any."""
+def place(
+    source: Grid, own_height: Array | None, surface: Surface, *, measured: bool = True
+) -> Placement:
+    """Lay fine terrain on a coarse grid, whose own heights are ``own_height`` if it has any.
+
+    Unless the cells are ``measured``, nothing is known of the ground in them.
+    """
     target = surface.grid
     if target.is_points:  # as a grid of one column
         lat, lon, height, water = (
@@ -259,11 +264,12 @@ def place(source: Grid, own_height: Array | None, surface: Surface) -> Placement
     spacing = cells.spacing if target.is_points else target.spacing
     ground = (height, upright.take(surface.water), area)
     ratio = 1.0 if target.is_points else _ratio(positions, inside.shape)
-    scene = Scene.of(cells, (positions[0], positions[1]), ground, spacing, ratio, fine)
-    if target.is_points:
+    if target.is_points or not measured:
         unknown = np.full(cells.shape, np.nan, np.float32)
-        scene.cells = Cells(unknown, unknown, unknown, *np.zeros((4, *cells.shape), np.float32))
+        blank = Cells(unknown, unknown, unknown, *np.zeros((4, *cells.shape), np.float32))
+        scene = Scene(cells, positions[0], positions[1], *ground, spacing, ratio, blank, fine)
     else:
+        scene = Scene.of(cells, (positions[0], positions[1]), ground, spacing, ratio, fine)
         share = scene.cells.area / cells.areas
         scene.cells.cover = np.where(scene.cells.cover > 0, 1, share.clip(0, 0.99)).astype(
             np.float32

@@ -21,9 +21,10 @@ from xdownscale.grids.axis import Array
 from xdownscale.grids.grid import Grid, owner
 from xdownscale.networks import terrain
 from xdownscale.networks.terrain import LocalTerms, Maps, TerrainNetwork
-from xdownscale.training.loop import Options, seeded
+from xdownscale.training.loop import seeded
 from xdownscale.training.losses import LOSSES, fair_crps, masked_mean
 from xdownscale.training.objectives import Objective
+from xdownscale.training.options import Options
 
 MAX_LOCAL_POINTS = 250_000
 

@@ -31,11 +31,10 @@ def exceedance_probability(tail: xr.Dataset, value: float | str | xr.DataArray) 
 
     Examples
     --------
-    >>> import xarray as xr
-    >>> from xdownscale.extremes import exceedance_probability
+    >>> import xarray as xr, xdownscale as xd
     >>> parts = {"threshold": 30.0, "probability": 0.1, "scale": 10.0, "shape": 0.5}
     >>> tail = xr.Dataset({f"tp_{key}": ((), x, {"units": "mm"}) for key, x in parts.items()})
-    >>> round(exceedance_probability(tail, "5 cm").item(), 3)
+    >>> round(xd.exceedance_probability(tail, "5 cm").item(), 3)
     0.025
     """
     name = _name(tail)
@@ -54,12 +53,11 @@ def risk_ratio(tail: xr.Dataset, value: float | str | xr.DataArray) -> xr.DataAr
 
     Examples
     --------
-    >>> import xarray as xr
-    >>> from xdownscale.extremes import risk_ratio
+    >>> import xarray as xr, xdownscale as xd
     >>> parts = {"threshold": 30.0, "probability": 0.1, "scale": 10.0, "shape": 0.5}
     >>> tail = xr.Dataset({f"tp_{key}": x for key, x in parts.items()})
     >>> usual = {f"tp_climate_{key}": x for key, x in (parts | {"probability": 0.01}).items()}
-    >>> round(risk_ratio(tail.assign(usual), 50).item(), 3)
+    >>> round(xd.risk_ratio(tail.assign(usual), 50).item(), 3)
     10.0
     """
     name = _name(tail)
@@ -81,11 +79,10 @@ def conditional_return_levels(tail: xr.Dataset, periods: float | Sequence[float]
 
     Examples
     --------
-    >>> import xarray as xr
-    >>> from xdownscale.extremes import conditional_return_levels
+    >>> import xarray as xr, xdownscale as xd
     >>> parts = {"threshold": 30.0, "probability": 3 / 365.2425, "scale": 10.0, "shape": 0.2}
     >>> tail = xr.Dataset({f"tp_{key}": ((), x, {"step_hours": 24}) for key, x in parts.items()})
-    >>> round(conditional_return_levels(tail, 100).item(), 2)
+    >>> round(xd.conditional_return_levels(tail, 100).item(), 2)
     136.46
     """
     name, years = _name(tail), period_coordinate(checked_periods(periods))

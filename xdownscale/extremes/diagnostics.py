@@ -5,17 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 import xarray as xr
 
-from xdownscale.correction import records
+from xdownscale.checks import require_shares
 from xdownscale.extremes import pareto, peaks
-from xdownscale.extremes.series import (
-    SIGNS,
-    by_rows,
-    read_series,
-    require_shares,
-    with_points,
-)
+from xdownscale.extremes.series import SIGNS, by_rows, read_series, with_points
 from xdownscale.fields import times
-from xdownscale.fields.history import with_history
+from xdownscale.fields.history import global_attrs, with_history
 from xdownscale.grids.axis import Array
 
 
@@ -47,12 +41,11 @@ def threshold_diagnostics(
 
     Examples
     --------
-    >>> import numpy as np, xarray as xr
-    >>> from xdownscale.extremes import threshold_diagnostics
+    >>> import numpy as np, xarray as xr, xdownscale as xd
     >>> days = {"time": xr.date_range("1901", periods=36500)}
     >>> amounts = np.random.default_rng(0).exponential(10, 36500)
     >>> rain = xr.DataArray(amounts, days, name="tp", attrs={"units": "mm"})
-    >>> threshold_diagnostics(rain, quantiles=[0.98, 0.99])["tp_mean_excess"].values.round(-1)
+    >>> xd.threshold_diagnostics(rain, quantiles=[0.98, 0.99])["tp_mean_excess"].values.round(-1)
     array([10., 10.])
     """
     for quantile in quantiles:
@@ -84,4 +77,4 @@ def threshold_diagnostics(
             attrs = {"long_name": key.replace("_", " "), "units": units}
             fields[f"{name}_{key}"] = xr.Variable(("quantile", *part.dims[1:]), part.data, attrs)
     result = with_points(fields, dataset).assign_coords(quantile=list(quantiles))
-    return result.assign_attrs(with_history(records.global_attrs(data), "threshold_diagnostics"))
+    return result.assign_attrs(with_history(global_attrs(data), "threshold_diagnostics"))

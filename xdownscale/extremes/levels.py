@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from xdownscale.correction import records
+from xdownscale.checks import require_shares
 from xdownscale.errors import InputError, MissingVariableError, choices
 from xdownscale.extremes import pareto, peaks
 from xdownscale.extremes.peaks import Timeline
@@ -17,11 +17,11 @@ from xdownscale.extremes.series import (
     checked_periods,
     period_coordinate,
     read_series,
-    require_shares,
     with_points,
 )
 from xdownscale.fields import intervals, times
-from xdownscale.fields.history import with_history
+from xdownscale.fields.coverage import coverage, require_alike
+from xdownscale.fields.history import global_attrs, with_history
 from xdownscale.fields.units import value_in
 from xdownscale.grids.axis import Array
 from xdownscale.standard.align import match_points
@@ -111,7 +111,7 @@ def return_levels(
     result = with_points(fields, dataset).assign_coords(return_period=period_coordinate(years))
     rule = f"quantile {quantile:g}" if threshold is None else "a given threshold"
     step = f"return_levels, {tail} peaks beyond {rule}, {confidence:.0%} intervals"
-    return result.assign_attrs(with_history(records.global_attrs(data), step))
+    return result.assign_attrs(with_history(global_attrs(data), step))
 
 
 def _levels(
@@ -147,7 +147,7 @@ def _levels(
 
 
 def _labelled(table: xr.Variable, variable: xr.DataArray, tail: str) -> dict[str, xr.Variable]:
-    name, sign, coverage = variable.name, SIGNS[tail], records.coverage(variable)
+    name, sign = variable.name, SIGNS[tail]
     words, units = variable.attrs.get("long_name", name), variable.attrs.get("units", "1")
     count = (table.sizes["column"] - len(_FITTED)) // 3
     fields = {}
@@ -166,7 +166,7 @@ def _labelled(table: xr.Variable, variable: xr.DataArray, tail: str) -> dict[str
         "flag_values": np.arange(len(STATUS), dtype=np.int32),
         "flag_meanings": " ".join(STATUS),
     }
-    known = {key: value for key, value in coverage.items() if value is not None}
+    known = {key: value for key, value in coverage(variable).items() if value is not None}
     fields[f"{name}_threshold"].attrs |= {**known, "tail": tail}
     return fields
 
@@ -190,12 +190,12 @@ def return_period(data: xr.Dataset | xr.DataArray, levels: xr.Dataset) -> xr.Dat
     Examples
     --------
     >>> import numpy as np, xarray as xr, xdownscale as xd
-    >>> from xdownscale.extremes import return_period
     >>> days = {"time": xr.date_range("1971", periods=9999)}
     >>> amounts = np.random.default_rng(0).exponential(10, 9999)
     >>> rain = xr.DataArray(amounts, days, name="tp", attrs={"units": "mm"})
     >>> levels = xd.return_levels(rain, [2, 50])
-    >>> return_period(rain[:2].copy(data=levels["tp"]), levels)["tp_return_period"].values.round()
+    >>> at_the_levels = rain[:2].copy(data=levels["tp"])
+    >>> xd.return_period(at_the_levels, levels)["tp_return_period"].values.round()
     array([ 2., 50.])
     """
     dataset = standard_dataset(data)
@@ -211,11 +211,9 @@ def return_period(data: xr.Dataset | xr.DataArray, levels: xr.Dataset) -> xr.Dat
     for name in names:
         variable, fitted = dataset[name], levels[f"{name}_threshold"].attrs
         wanted = {key: fitted.get(key) for key in ("statistic", "hours")}
-        found = records.coverage(variable)
+        found = coverage(variable)
         found["units"] = found["units"] or "1"
-        records.require_alike(
-            name, {"the data": found, "the fit": wanted | {"units": fitted["units"]}}
-        )
+        require_alike(name, {"the data": found, "the fit": wanted | {"units": fitted["units"]}})
         keys = [f"{name}_{key}" for key in ("threshold", "scale", "shape", "rate")]
         fit = match_points(levels[keys], variable)
         years = xr.apply_ufunc(
@@ -232,17 +230,22 @@ def return_period(data: xr.Dataset | xr.DataArray, levels: xr.Dataset) -> xr.Dat
         result[label] = (years.dims, years.data, attrs)
         moves = zip(intervals.interval_names(name), intervals.interval_names(label), strict=True)
         result = result.rename({old: new for old, new in moves if old in result.coords})
-    result.attrs = with_history(records.global_attrs(data), "return_period")
+    result.attrs = with_history(global_attrs(data), "return_period")
     return intervals.drop_unused_intervals(result)
 
 
 def _years_between(
     sign: int, values: Array, threshold: Array, scale: Array, shape: Array, rate: Array
 ) -> Array:
-    excess = sign * (values - threshold)
+    passed = values > threshold if sign > 0 else values < threshold
+    years = np.where(np.isnan(values) | np.isnan(threshold + scale + shape + rate), np.nan, 0.0)
+    where = np.nonzero(passed) if passed.ndim else passed
+    values, threshold, scale, shape, rate = (
+        np.broadcast_to(x, years.shape)[where] for x in (values, threshold, scale, shape, rate)
+    )
     with np.errstate(divide="ignore", over="ignore"):
-        years = 1 / (rate * pareto.survival(np.maximum(excess, 0), scale, shape))
-    return np.where((excess > 0) | np.isnan(years), years, 0)
+        years[where] = 1 / (rate * pareto.survival(sign * (values - threshold), scale, shape))
+    return years
 
 
 def _by_variable(threshold: Any, dataset: xr.Dataset) -> Mapping[Any, Threshold]:

@@ -6,12 +6,11 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from xdownscale.correction import records
-from xdownscale.correction.mapping import whole_series
-from xdownscale.correction.samples import timed
 from xdownscale.errors import InputError, IntervalError, choices
 from xdownscale.extremes.peaks import Timeline
 from xdownscale.grids.axis import Array
+from xdownscale.standard.samples import timed, whole_series
+from xdownscale.standard.space import timeless
 from xdownscale.standard.standardize import standard_dataset
 
 SIGNS = {"upper": 1, "lower": -1}
@@ -69,7 +68,7 @@ def by_rows(
 
 def with_points(fields: Mapping[str, xr.Variable], dataset: xr.Dataset) -> xr.Dataset:
     """``fields`` with the coordinates of ``dataset`` that do not depend on time."""
-    return xr.Dataset(fields, records.timeless(dataset, set(dataset.dims) - {"time"}))
+    return xr.Dataset(fields, timeless(dataset, set(dataset.dims) - {"time"}))
 
 
 def checked_periods(periods: Any, above: float = 0) -> Array:
@@ -84,10 +83,3 @@ def checked_periods(periods: Any, above: float = 0) -> Array:
 def period_coordinate(years: Array) -> xr.Variable:
     """The coordinate ``return_period``."""
     return xr.Variable("return_period", years, {"long_name": "return period", "units": "year"})
-
-
-def require_shares(**options: float) -> None:
-    """Refuse an option that is not between 0 and 1."""
-    for name, value in options.items():
-        if not 0 < value < 1:
-            raise InputError(f"{name}={value!r} is not between 0 and 1. Write it like 0.95.")

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+import xarray as xr
+
 from xdownscale._version import __version__
 
 CONVENTIONS = "CF-1.11"
@@ -13,3 +15,23 @@ def with_history(attrs: Mapping[Any, Any], step: str) -> dict[Any, Any]:
     lines = [str(attrs["history"])] if attrs.get("history") else []
     history = "\n".join([*lines, f"xdownscale {__version__}: {step}"])
     return {**attrs, "Conventions": CONVENTIONS, "history": history}
+
+
+def global_attrs(data: xr.DataArray | xr.Dataset) -> dict[Any, Any]:
+    """A Dataset's attributes, or the history of a DataArray."""
+    whole = isinstance(data, xr.Dataset)
+    return {key: value for key, value in data.attrs.items() if whole or key == "history"}
+
+
+def provenance(inputs: Mapping[str, xr.Dataset]) -> dict[str, str]:
+    """What a result repeats of its inputs: their histories, and what their members stand for."""
+    lines, notes = [], []
+    for label, data in inputs.items():
+        # A DataArray's history is among its own attributes.
+        found = (one.attrs["history"] for one in (data, *data.values()) if "history" in one.attrs)
+        prefix = f"{label}: " if len(inputs) > 1 else ""
+        lines += [prefix + line for line in str(next(found, "")).splitlines()]
+        if "member" in data.coords and "comment" in data["member"].attrs:
+            notes.append(str(data["member"].attrs["comment"]))
+    comment = {"comment": " ".join(dict.fromkeys(notes))} if notes else {}
+    return {"history": "\n".join(lines), **comment}

@@ -13,6 +13,7 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from xdownscale.errors import IntervalError
+from xdownscale.fields import intervals
 from xdownscale.fields.times import HOUR, Seconds, time_axis
 
 _SIDES = ("start", "end")
@@ -84,3 +85,8 @@ def drop_unused_intervals(data: xr.Dataset) -> xr.Dataset:
     owners = {str(key).removesuffix("_start") for key in data.coords}
     pairs = [interval_names(name) for name in owners - set(data.data_vars)]
     return data.drop_vars([key for pair in pairs if set(pair) <= set(data.coords) for key in pair])
+
+
+def intervals_held(data: xr.Dataset) -> list[str]:
+    """The names of the interval coordinates."""
+    return [key for name in data for key in intervals.interval_names(name) if key in data.coords]

@@ -120,3 +120,18 @@ def split_level(name: str) -> tuple[str, int] | None:
         return None
     quantity = _BY_NAME.get((parts[1], True))
     return (quantity, int(parts[2])) if quantity else None
+
+
+WET = 0.1  # mm
+
+
+def standard_name(name: str) -> str:
+    """The standard or flat spelling of a name (``u10m`` is ``u10``); an unknown one as it is."""
+    if flat := split_level(name):
+        return f"{flat[0]}{flat[1]}"
+    return identify(name, {}, on_levels=False) or identify(name, {}, on_levels=True) or name
+
+
+def quantity_of(name: str) -> str:
+    """``t`` for ``t850``; any other name as it is."""
+    return (split_level(name) or (name,))[0]

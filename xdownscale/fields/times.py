@@ -143,3 +143,6 @@ def regular_step(stamps: Seconds) -> int | None:
     if not steps.size or (steps % steps[0]).any() or counts[0] < counts.max():
         return None
     return int(steps[0])
+
+
+TIME_DIMS = ("init_time", "time", "lead_time")

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from xdownscale.errors import InputError, IntervalError, ModelError
 from xdownscale.fields import times
-from xdownscale.forecasting import channels
+from xdownscale.fields.quantities import standard_name
 from xdownscale.forecasting.climate import grid_of
 from xdownscale.forecasting.series import fields_on, stacked
 from xdownscale.forecasting.starts import last_states
@@ -109,7 +109,7 @@ class TorchForecaster(Forecaster):
         if not hasattr(module, "state_dict"):
             raise ModelError(f"Expected a torch.nn.Module, not {module!r}. See FunctionForecaster.")
         names = [variables] if isinstance(variables, str) else variables
-        self.channels = tuple(map(channels.standard_name, names))
+        self.channels = tuple(map(standard_name, names))
         self._means, self._stds = (
             np.asarray(x, np.float32).reshape(-1, 1, 1) for x in (means, stds)
         )

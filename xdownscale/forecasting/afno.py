@@ -15,7 +15,8 @@ from torch import Tensor
 
 from xdownscale.errors import InputError, IntervalError, ModelError
 from xdownscale.fields import times
-from xdownscale.forecasting import channels, climate, descriptions
+from xdownscale.fields.quantities import standard_name
+from xdownscale.forecasting import climate, descriptions
 from xdownscale.forecasting.fitting import Dynamics, Recipe, Rollout, fit_dynamics
 from xdownscale.forecasting.series import Series, channel_names, fields_on, read_series, stacked
 from xdownscale.forecasting.starts import last_states
@@ -23,9 +24,10 @@ from xdownscale.grids.grid import Grid
 from xdownscale.models import Forecaster, Run, pick_device
 from xdownscale.networks.afno import AFNOConfig
 from xdownscale.networks.afno_stepper import Stepper
+from xdownscale.standard import channels
 from xdownscale.training.likelihoods import pinball
-from xdownscale.training.loop import Options
 from xdownscale.training.losses import Loss, find_loss
+from xdownscale.training.options import Options
 from xdownscale.training.split import Validation, split_times
 from xdownscale.training.weights import arrays_of, load_arrays
 
@@ -104,7 +106,7 @@ class AFNOForecaster(Forecaster):
         for words in filter(faults.get, faults):
             raise InputError(f"Found {words}.")
         named = [variables] if isinstance(variables, str) else variables
-        self.variables = None if named is None else [channels.standard_name(n) for n in named]
+        self.variables = None if named is None else [standard_name(n) for n in named]
         self.past, self.patch, self.width, self.depth = past, patch, width, depth
         self.quantile, self.perturbation = quantile, perturbation
         self._seconds = None if step is None else times.duration(step)
@@ -121,7 +123,6 @@ class AFNOForecaster(Forecaster):
         rollout: Rollout = 1,
         loss: str | Loss | None = None,
         batch_size: int | None = None,
-        learning_rate: float | None = None,
         gradient_checkpointing: bool = True,
         **options: Any,
     ) -> Self:
@@ -140,8 +141,8 @@ class AFNOForecaster(Forecaster):
         loss
             ``"mse"`` (the default), ``"mae"``, or a pointwise function of prediction and truth.
             They are departures from the training mean, in units of one step's usual change.
-        batch_size, learning_rate
-            By default about 12,000 cells a batch, and a rate that is lower for fine-tuning.
+        batch_size
+            By default about 12,000 cells a batch.
         gradient_checkpointing
             Keep only each step's state for the backward pass, and compute the rest again.
         **options
@@ -165,7 +166,7 @@ class AFNOForecaster(Forecaster):
             rollout,
             find_loss(loss or "mse"),
             min(32, -(-_BATCH_CELLS // cells)) if batch_size is None else batch_size,
-            (4e-3 if new else 1e-3) if learning_rate is None else learning_rate,
+            checked.learning_rate or (4e-3 if new else 1e-3),
             gradient_checkpointing,
         )
         identity = f"weights {trained.fingerprint()}, step {trained.step}"

@@ -11,8 +11,8 @@ from xdownscale.fields import intervals
 from xdownscale.fields.times import HOUR
 from xdownscale.fields.units import is_in
 from xdownscale.grids.grid import Grid
+from xdownscale.grids.projections import find_crs
 from xdownscale.standard.align import match_points
-from xdownscale.standard.containers import grid_mapping
 
 _KEPT = ("units", "standard_name", "long_name", "cell_methods")
 
@@ -49,7 +49,7 @@ def frame(grid: xr.Dataset, data: xr.Dataset, fields: Mapping[str, Any]) -> xr.D
     """The coordinates of a forecast state; ``data`` lends its axes and CRS if they fit."""
     coords = dict(grid.coords.variables)
     if (theirs := Grid.of(data)) == Grid.of(grid) and theirs.dims == Grid.of(grid).dims:
-        names = {*theirs.dims, grid_mapping(data)} & data.variables.keys()
+        names = {*theirs.dims, find_crs(data.variables)} & data.variables.keys()
         coords = {name: data.variables[name] for name in names} | coords
     for name, about in fields.items():
         if about["hours"] != [0, 0]:

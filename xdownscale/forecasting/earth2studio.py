@@ -10,8 +10,8 @@ import xarray as xr
 
 from xdownscale.errors import GridError, IntervalError, ModelError
 from xdownscale.fields import intervals, times
+from xdownscale.fields.quantities import standard_name
 from xdownscale.fields.units import GRAVITY
-from xdownscale.forecasting import channels
 from xdownscale.forecasting.climate import grid_of
 from xdownscale.forecasting.series import fields_on, read_series, stacked
 from xdownscale.forecasting.starts import states_at
@@ -33,7 +33,7 @@ def _channel(name: str) -> _Channel:
         return _Channel("tp", 1000.0, int(rain[1]) if rain[1] else None)
     if name == "z":
         return _Channel("elevation", 1 / GRAVITY)
-    return _Channel(channels.standard_name(name))
+    return _Channel(standard_name(name))
 
 
 def _several(value: Any) -> tuple[Any, ...]:

@@ -13,13 +13,14 @@ from torch import Tensor, nn
 
 from xdownscale.errors import InputError
 from xdownscale.forecasting.series import Series
-from xdownscale.forecasting.soap import RotatedObjective
 from xdownscale.forecasting.starts import label
 from xdownscale.grids.grid import Grid
 from xdownscale.networks.kernels import recomputed
-from xdownscale.training.loop import Options, Task, train
+from xdownscale.training.loop import Task, train
 from xdownscale.training.losses import Loss, masked_mean
+from xdownscale.training.options import Options
 from xdownscale.training.processes import training_device
+from xdownscale.training.soap import RotatedObjective
 
 _VALIDATION_CELLS = 1_200_000  # cells times steps in one validation: it runs thirty times
 _FEWEST_STARTS = 8
@@ -66,11 +67,11 @@ class Recipe:
     def __post_init__(self) -> None:
         counts = (*self.horizons, self.batch_size)
         whole = all(isinstance(count, Integral) and count >= 1 for count in counts)
-        if len(counts) != 3 or not whole or counts[0] > counts[1] or not self.learning_rate > 0:
+        if len(counts) != 3 or not whole or counts[0] > counts[1]:
             raise InputError(
-                f"Found rollout={self.rollout!r}, batch_size={self.batch_size!r} and "
-                f"learning_rate={self.learning_rate!r}. All must be positive; rollout is a whole "
-                "number of steps, or the first and the last as in (2, 12)."
+                f"Found rollout={self.rollout!r} and batch_size={self.batch_size!r}. Both must be "
+                "positive; rollout is a whole number of steps, or the first and the last as in "
+                "(2, 12)."
             )
 
     @property

@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Iterable, Iterator
-from numbers import Integral
 from os import PathLike
 from typing import Any
 
@@ -10,15 +9,17 @@ import numpy as np
 import xarray as xr
 
 from xdownscale._support import progress_bar
+from xdownscale.checks import require_counts
 from xdownscale.errors import InputError, MissingVariableError, ModelError
 from xdownscale.fields import times
 from xdownscale.fields.history import with_history
-from xdownscale.fields.quantities import TEMPERATURES
-from xdownscale.forecasting import channels
+from xdownscale.fields.quantities import TEMPERATURES, standard_name
 from xdownscale.forecasting.results import Results
 from xdownscale.forecasting.starts import Starts
 from xdownscale.grids.regions import Region
 from xdownscale.models import Forecaster, Run, resolve
+from xdownscale.models.members import ensemble_seed, ensemble_words, member_coords
+from xdownscale.standard import channels
 from xdownscale.standard.containers import Data, as_dataset, is_lazy, like_input
 from xdownscale.standard.coordinates import standard_coordinates
 from xdownscale.standard.crop import cut
@@ -85,19 +86,11 @@ def forecast(
     array([284., 283., 291., 289., 284.])
     """
     dataset = as_dataset(data)
-    for option, value, least in (("steps", steps, 1), ("members", members, 1), ("seed", seed, 0)):
-        whole = isinstance(value, Integral) and not isinstance(value, bool) and value >= least
-        if not whole and (value is not None or option == "steps"):
-            raise InputError(f"{option}={value!r}; expected a whole number, {least} or more.")
+    require_counts(steps=steps)
     area = None if region is None else Region.of(region)
     forecaster = resolve(model, Forecaster)
-    if members and not forecaster.makes_members:
-        raise ModelError(
-            f"{forecaster.name} gives one forecast, so its members would all be equal. Leave out "
-            "members=, or pass it to downscale for an ensemble of sub-grid detail."
-        )
-    if members and seed is None:
-        seed = int(np.random.default_rng().integers(2**32))
+    remedy = "Leave out members=, or pass it to downscale for an ensemble of sub-grid detail."
+    seed = ensemble_seed(forecaster, members, seed, remedy)
     run = Run(_wanted(variables, forecaster, dataset), device)
     starts = Starts(dataset, init_time, forecaster, run.variables)
     given = 1 if starts.members is None else starts.members.size
@@ -114,8 +107,9 @@ def forecast(
                 bar.update()
     assert results is not None
 
-    labels = np.arange(shape[1]) if members or starts.members is None else starts.members
-    result = results.dataset({"init_time": starts.stamps, "member": labels})
+    labels: dict[str, Any] = {"member": [0] if starts.members is None else starts.members}
+    labels |= member_coords(starts.members, members) if members else {}
+    result = results.dataset({"init_time": starts.stamps, **labels})
     if not members and starts.members is None:
         result = result.isel(member=0, drop=True)
     if not starts.several:
@@ -123,7 +117,7 @@ def forecast(
     if any(is_lazy(variable._data) for variable in dataset.data_vars.variables.values()):
         chunks = {dim: 1 for dim in ("init_time", "member") if dim in result.dims}
         result = result.chunk(chunks).assign_coords(result.coords)
-    ensemble = f", {members} members, seed {seed}" if members else ""
+    ensemble = ensemble_words(members, seed)
     history = {"history": dataset.attrs.get("history")}
     result.attrs = with_history(history, f"forecast with {forecaster.describe()}{ensemble}")
     return like_input(result, data)
@@ -141,7 +135,7 @@ def _wanted(
         defaults = tuple(name for name in DEFAULT_VARIABLES if offered is None or name in offered)
         return offered if offered and set(defaults) <= {"elevation"} else defaults
     given = [variables] if isinstance(variables, str) else variables
-    names = tuple(dict.fromkeys(channels.standard_name(str(name)) for name in given))
+    names = tuple(dict.fromkeys(standard_name(str(name)) for name in given))
     if set(names) <= {"elevation"} or (offered is None and "all" in names):
         raise InputError(
             f"variables={variables!r} does not say what {model.name} is to forecast. Name the "
@@ -151,7 +145,7 @@ def _wanted(
 
 
 def _rollouts(
-    model: Forecaster, starts: Starts, run: Run, given: int, members: int | None, seed: int | None
+    model: Forecaster, starts: Starts, run: Run, given: int, members: int | None, seed: int
 ) -> Iterator[tuple[int, int, Iterator[xr.Dataset]]]:
     """Each start and member with its states. Noise is keyed on seed, member and date."""
     count = members or 1
@@ -159,7 +153,7 @@ def _rollouts(
         for source in range(given):
             prepared = model.prepare(starts.read(start, source), run)
             for member in range(source * count, (source + 1) * count):
-                key = [seed or 0, member, int(date) % 2**64]
+                key = [seed, member, int(date) % 2**64]
                 rng = np.random.default_rng(key) if members else None
                 states = model.rollout(prepared, dataclasses.replace(run, rng=rng))
                 yield start, member, iter(states)

@@ -17,7 +17,6 @@ from xdownscale.errors import InputError, ModelError
 from xdownscale.fields import times
 from xdownscale.fields.intervals import statistic
 from xdownscale.fields.quantities import CHANNELS
-from xdownscale.forecasting import channels
 from xdownscale.forecasting.fitting import Dynamics, Recipe, Rollout, fit_dynamics
 from xdownscale.forecasting.series import Series, read_series
 from xdownscale.forecasting.surface import surface_height
@@ -26,8 +25,9 @@ from xdownscale.models import Forecaster, Run, pick_device
 from xdownscale.models.storage import existing_file
 from xdownscale.networks import afno_checkpoints as checkpoints
 from xdownscale.networks.afno import AFNO, AFNOConfig, PrecipitationAFNO
-from xdownscale.training.loop import Options
+from xdownscale.standard import channels
 from xdownscale.training.losses import Loss, find_loss
+from xdownscale.training.options import Options
 from xdownscale.training.split import Validation, split_times
 
 RAIN_CHANNELS = 20
@@ -163,7 +163,6 @@ class FourCastNet(Forecaster):
         rollout: Rollout = 1,
         loss: str | Loss = "mse",
         batch_size: int = 1,
-        learning_rate: float = 1e-5,
         gradient_checkpointing: bool = True,
         **options: Any,
     ) -> Self:
@@ -174,7 +173,8 @@ class FourCastNet(Forecaster):
         """
         self._require_weights()
         checked = Options.of(options)
-        recipe = Recipe(rollout, find_loss(loss), batch_size, learning_rate, gradient_checkpointing)
+        rate = checked.learning_rate or 1e-5
+        recipe = Recipe(rollout, find_loss(loss), batch_size, rate, gradient_checkpointing)
         dataset = read_series(data, self.channels)
         split = split_times(dataset["time"].values, validation)
         network = copy.deepcopy(self.backbone)  # so that a failure leaves the weights as they were

@@ -10,8 +10,7 @@ import xarray as xr
 
 from xdownscale.errors import ModelError, TooLargeError
 from xdownscale.fields import intervals, times
-from xdownscale.fields.quantities import QUANTITIES, split_level
-from xdownscale.forecasting.channels import quantity_of
+from xdownscale.fields.quantities import QUANTITIES, quantity_of, split_level
 from xdownscale.standard.containers import float_type
 from xdownscale.standard.coordinates import with_valid_time
 from xdownscale.standard.variables import stack_levels
@@ -42,7 +41,7 @@ class Results:
             values[place] = state.variables[name].transpose(*self._first[name].dims).values
         self._leads[place[-1]] = state["lead_time"].values
 
-    def dataset(self, labels: Mapping[str, np.ndarray]) -> xr.Dataset:
+    def dataset(self, labels: Mapping[str, Any]) -> xr.Dataset:
         """The forecast on ``DIMS``; ``labels`` are those of ``init_time`` and ``member``."""
         first = self._first
         lead = xr.Variable("lead_time", self._leads)

@@ -8,9 +8,9 @@ import xarray as xr
 
 from xdownscale.errors import GridError, InputError, IntervalError, MissingVariableError
 from xdownscale.fields import times
-from xdownscale.forecasting import channels
 from xdownscale.forecasting.starts import label
 from xdownscale.grids.grid import Grid
+from xdownscale.standard import channels
 from xdownscale.standard.align import match_points
 from xdownscale.standard.containers import as_dataset
 from xdownscale.standard.coordinates import standard_coordinates

@@ -7,8 +7,8 @@ import xarray as xr
 
 from xdownscale.errors import IntervalError
 from xdownscale.fields import times
-from xdownscale.forecasting.channels import sources, standard_part
 from xdownscale.models import Forecaster
+from xdownscale.standard.channels import sources, standard_part
 from xdownscale.standard.coordinates import standard_coordinates
 from xdownscale.standard.crop import as_slice
 

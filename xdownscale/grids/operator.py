@@ -31,8 +31,9 @@ class _Banded:
             contiguous = used[-1] - used[0] + 1 == used.size
             self.blocks.append((part, slice(used[0], used[-1] + 1) if contiguous else used, dense))
 
-    def rows(self, values: Array) -> Array:
-        out = np.empty((len(values), self.size, values.shape[2]), values.dtype)
+    def rows(self, values: Array, out: Array | None = None) -> Array:
+        if out is None:
+            out = np.empty((len(values), self.size, values.shape[2]), values.dtype)
         for part, used, dense in self.blocks:
             np.matmul(dense.astype(values.dtype), values[:, used], out=out[:, part])
         return out
@@ -49,17 +50,18 @@ class _Separable:
     def __init__(self, y: Taps, x: Taps) -> None:
         self.y, self.x = _Banded(*y), _Banded(*x)
 
-    def __call__(self, values: Array) -> Array:
+    def __call__(self, values: Array, out: Array | None = None) -> Array:
+        """``out`` is room that the result may take."""
         if self.y.size < values.shape[1]:
             return self.x.columns(self.y.rows(values))
-        return self.y.rows(self.x.columns(values))
+        return self.y.rows(self.x.columns(values), out)
 
 
 class _Sparse:
     def __init__(self, matrix: Any, shape: tuple[int, ...]) -> None:
         self.matrix, self.shape = matrix, shape
 
-    def __call__(self, values: Array) -> Array:
+    def __call__(self, values: Array, out: Array | None = None) -> Array:
         flat = np.ascontiguousarray(values.reshape(len(values), -1).T)
         return (self.matrix @ flat).T.astype(values.dtype).reshape(len(values), *self.shape)
 
@@ -156,18 +158,17 @@ class Operator:
         step = max(1, _BATCH // max(self.source.size, self.target.size))
         step = step if isinstance(self._map(self.method), _Separable) else max(step, 8)
         for first in range(0, len(fields), step):
-            out[first : first + step] = self._apply(
-                fields[first : first + step].astype(dtype, copy=False)
-            )
+            part = slice(first, first + step)
+            out[part] = self._apply(fields[part].astype(dtype, copy=False), out[part])
         if not self.inside.all():
             np.copyto(out, np.nan, where=~self.inside)
         return out.reshape(values.shape[:-2] + self.target.shape)
 
-    def _apply(self, values: Array) -> Array:
+    def _apply(self, values: Array, room: Array) -> Array:
         linear = self._map(self.method)
         valid = np.isfinite(values)
         if valid.all():
-            return linear(values)
+            return linear(values, room)
         filled = np.where(valid, values, 0)
         weight = (valid[:1] if (valid == valid[0]).all() else valid).astype(values.dtype)
         # The cubic's negative weights cannot be renormalised, so beside a gap it is linear.

@@ -1,6 +1,6 @@
 """Regions: a name, a box, the extent of another object, or shapes."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
@@ -112,3 +112,11 @@ def geometries(shapes: Any) -> list[Any]:
         )
     parts = shapes.values() if isinstance(shapes, Mapping) else shapes
     return [geometry for part in parts for geometry in geometries(part)]
+
+
+def outlines(regions: Mapping[Hashable, Region]) -> list[Any]:
+    """The shapely outline of each region; that of a box is its edge."""
+    box = require("shapely", "geo").box
+    return [
+        one.outline or box(one.west, one.south, one.east, one.north) for one in regions.values()
+    ]

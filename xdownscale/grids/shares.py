@@ -178,3 +178,14 @@ def _scan(y: Array, x: Array, ring_ends: Array) -> Array:
     np.add.at(steps, (row, column), height * (1 - across + column))
     np.add.at(steps, (row, column + 1), height * (across - column))
     return np.abs(np.cumsum(steps, axis=1))
+
+
+def region_footprints(grid: Grid, regions: Any) -> dict[Hashable, Footprint]:
+    """The cells under each region, by name. Some may have none, but not all."""
+    found = {name: footprint(grid, region) for name, region in named_regions(regions).items()}
+    if not any(part.cells.size for part in found.values()):
+        raise GridError(
+            f"The data ({grid}) lies outside every region. Check that the shapes are for this "
+            "area, and in longitude and latitude."
+        )
+    return found

@@ -22,12 +22,16 @@ def to_degrees(vectors: Array) -> tuple[Array, Array]:
     return np.degrees(np.arctan2(z, np.hypot(x, y))), np.degrees(np.arctan2(y, x))
 
 
-def nearest(nodes: Array, points: Array) -> tuple[Array, Array]:
-    """The distance in degrees to, and the flat index of, the node nearest each point."""
+def nearest(nodes: Array, points: Array, within: float = np.inf) -> tuple[Array, Array]:
+    """The distance in degrees to, and the flat index of, the node nearest each point.
+
+    The distance is infinite where no node is ``within`` so many degrees.
+    """
     from scipy.spatial import cKDTree
 
     tree = cKDTree(np.nan_to_num(nodes.reshape(3, -1).T, nan=9), balanced_tree=False)
-    chord, index = tree.query(np.nan_to_num(points.reshape(3, -1).T, nan=-9))
+    wanted = np.nan_to_num(points.reshape(3, -1).T, nan=-9)
+    chord, index = tree.query(wanted, distance_upper_bound=np.radians(within))
     return np.degrees(chord).reshape(points.shape[1:]), index.reshape(points.shape[1:])
 
 

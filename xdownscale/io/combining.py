@@ -13,6 +13,7 @@ import xarray as xr
 
 from xdownscale.errors import GridError, IntervalError, UnitsError
 from xdownscale.fields import intervals, times, units
+from xdownscale.fields.intervals import intervals_held
 from xdownscale.fields.quantities import QUANTITIES, identify
 from xdownscale.fields.times import DAY, HOUR
 from xdownscale.grids.grid import Grid
@@ -143,20 +144,14 @@ def _with_dimension(part: xr.Dataset, dim: str) -> xr.Dataset:
         for name in part.data_vars
         if not _is_static(part, name)
     }
-    along = [dim, *(_interval_keys(part) if dim in ("time", "lead_time") else ())]
+    along = [dim, *(intervals_held(part) if dim in ("time", "lead_time") else ())]
     coords = {key: (dim, part[key].values[None], part[key].attrs) for key in along}
     return part.drop_vars([*grown, *along]).assign_coords(coords).assign(grown)
 
 
-def _interval_keys(data: xr.Dataset) -> list[str]:
-    return [
-        k for name in data.data_vars for k in intervals.interval_names(name) if k in data.coords
-    ]
-
-
 def _concat(parts: list[xr.Dataset], dim: str) -> xr.Dataset:
     shared = set.intersection(*(set(part.variables) for part in parts))
-    if lost := {key for part in parts for key in _interval_keys(part)} - shared:
+    if lost := {key for part in parts for key in intervals_held(part)} - shared:
         raise IntervalError(
             f"Only some of the files record {min(lost)!r}, so they were made in different ways. "
             "Open each kind apart, then join them with xarray.concat."
@@ -168,7 +163,7 @@ def _concat(parts: list[xr.Dataset], dim: str) -> xr.Dataset:
         raise _repeated(whole, dim, int(twice.argmax()))
     if not whole.indexes[dim].is_monotonic_increasing:
         whole = whole.sortby(dim)
-    if dim not in ("time", "lead_time") and (keys := _interval_keys(whole)):
+    if dim not in ("time", "lead_time") and (keys := intervals_held(whole)):
         tables = [part[keys].reset_coords()[keys] for part in parts]
         try:
             table = xr.merge(tables, compat="no_conflicts", join="outer")
@@ -235,7 +230,7 @@ def _without_stray_time(group: xr.Dataset, groups: list[xr.Dataset]) -> xr.Datas
         set(group.data_vars) == {"elevation"} or (stamps.size == 1 and longer)
     ):
         return group
-    stale = [axis, "init_time", "valid_time", *_interval_keys(group)]
+    stale = [axis, "init_time", "valid_time", *intervals_held(group)]
     return group.isel({axis: 0, "init_time": 0}, missing_dims="ignore").drop_vars(
         stale, errors="ignore"
     )
@@ -249,7 +244,7 @@ def _share_stamps(groups: list[xr.Dataset]) -> list[xr.Dataset]:
         return groups
     moved = []
     for group in groups:
-        keys = _interval_keys(group) if "time" in group.dims else []
+        keys = intervals_held(group) if "time" in group.dims else []
         if keys and (group[keys[1]] - group[keys[0]] >= 24).all():
             stamps = times.seconds(group["time"])
             first = (stamps + np.rint(group[keys[0]].values * HOUR).astype(np.int64)) // DAY * DAY

@@ -10,11 +10,11 @@ import xarray as xr
 from xdownscale._support import atomic_path, progress_bar
 from xdownscale.errors import InputError, IntervalError, MissingVariableError, choices
 from xdownscale.fields import intervals, times
-from xdownscale.fields.quantities import CHANNELS, QUANTITIES
+from xdownscale.fields.quantities import CHANNELS, QUANTITIES, quantity_of
 from xdownscale.fields.times import HOUR
-from xdownscale.forecasting import channels
 from xdownscale.grids.grid import Grid
 from xdownscale.io.paths import Source
+from xdownscale.standard import channels
 from xdownscale.standard.accumulate import accumulate
 from xdownscale.standard.standardize import standard_dataset
 
@@ -129,7 +129,7 @@ def labelled(data: xr.Dataset, path: Path, *, dated: bool) -> xr.Dataset:
     for number, name in enumerate(_LAYOUTS[array.shape[1]] if key == "fields" else ["tp"]):
         field = array[:, number] if key == "fields" else array.copy(deep=False)
         field.dims, field.encoding = dims, {}
-        quantity = QUANTITIES.get(channels.quantity_of(name))
+        quantity = QUANTITIES.get(quantity_of(name))
         field.attrs = {"units": quantity.units if quantity else "K"}
         if name == "tp":
             field.attrs = {"units": "m", "long_name": "precipitation, 6 h from time"}

@@ -8,9 +8,8 @@ import xarray as xr
 
 from xdownscale.errors import GridError, InputError, IntervalError, MissingVariableError, choices
 from xdownscale.fields import times
-from xdownscale.fields.quantities import QUANTITIES
+from xdownscale.fields.quantities import QUANTITIES, quantity_of, standard_name
 from xdownscale.fields.times import Duration
-from xdownscale.forecasting.channels import quantity_of, standard_name
 from xdownscale.io import combining, formats
 from xdownscale.io.consolidated import labelled
 from xdownscale.io.grib import open_grib

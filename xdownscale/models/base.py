@@ -27,10 +27,13 @@ class Model:
         What the model does, such as ``"forecaster"``.
     name
         The registry name that it was loaded by, or else the name of its class.
+    makes_members
+        Whether ``members=`` gives an ensemble. A forecaster then draws on ``run.rng``.
     """
 
     kind: ClassVar[str] = "model"
     name: str = "Model"
+    makes_members: bool = False
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -136,14 +139,11 @@ class Forecaster(Model):
         The time between two states.
     uses_past
         Whether the model is given every time up to the start, rather than the start alone.
-    makes_members
-        Whether :meth:`rollout` draws on ``run.rng``, so that ``members=`` gives an ensemble.
     """
 
     kind = "forecaster"
     step: np.timedelta64 = np.timedelta64(6, "h")
     uses_past: bool = False
-    makes_members: bool = False
 
     def inputs(self, variables: tuple[str, ...]) -> tuple[str, ...] | None:
         """The names to read in order to forecast ``variables``; None reads everything."""

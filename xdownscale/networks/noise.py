@@ -50,8 +50,8 @@ def octave_noise(tile: Tile, keys: NDArray[np.uint64], amplitudes: Tensor) -> Te
         if side > 1.45 * tile.ratio and octave > 1:
             break
         starts = (mix(distinct, octave) % np.uint64(_TABLE)).astype(np.int64).transpose(2, 3, 1, 0)
-        starts = torch.from_numpy(starts.ravel()).to(table.device)
-        draws = table.unfold(0, side * side, 1).index_select(0, starts)
+        index = torch.from_numpy(starts.ravel()).to(table.device)
+        draws = table.unfold(0, side * side, 1).index_select(0, index)
         draws = draws.view(rows, columns, -1, side, side).permute(0, 3, 1, 4, 2)
         draws = draws.reshape(rows * side, columns * side, fields, members)
         strength = F.interpolate(amplitudes[None, :, octave], scale_factor=side, mode="bilinear")

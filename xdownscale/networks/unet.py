@@ -142,9 +142,18 @@ class GridNetwork(nn.Module):
         x = self.entry(torch.cat([x, *(e.expand(len(x), -1, *x.shape[2:]) for e in extras)], dim=1))
         x = self.body(x[:, :, 0]) if self.columns is None else self.body(x).flatten(1, 2)
         x = at_points(self.exit(self.dropout(x)), self.positions) + self.local_bias
-        x = torch.cat([F.gelu(x), *(at_points(n, self.positions) for n in noise[1:])], dim=1)
-        x = F.gelu(self.mix(x))
-        return self.last(x) + (x[:, None] * self.local_weight).sum(dim=2)
+        x = F.gelu(x)
+        if noise:
+            x = torch.cat([x, at_points(noise[1], self.positions)], dim=1)
+        x = F.gelu(_pointwise(self.mix, x))
+        own = torch.stack([torch.linalg.vecdot(x, w, dim=1) for w in self.local_weight], dim=1)
+        return _pointwise(self.last, x) + own
+
+
+def _pointwise(layer: nn.Conv1d, x: Tensor) -> Tensor:
+    """As a batched product, which spares the convolution's two changes of layout."""
+    assert layer.bias is not None
+    return torch.baddbmm(layer.bias[:, None], layer.weight[:, :, 0].expand(len(x), -1, -1), x)
 
 
 class Discriminator(nn.Module):

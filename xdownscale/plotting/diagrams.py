@@ -8,8 +8,8 @@ from xdownscale.errors import InputError
 from xdownscale.plotting.canvas import TRUTH, axes, finish, mpl, with_units
 from xdownscale.plotting.selecting import one_score, only, qualifiers, rivals, select
 from xdownscale.standard.containers import as_dataset
+from xdownscale.standard.space import Space
 from xdownscale.verification.pairing import Input
-from xdownscale.verification.space import Space
 
 _CORRELATIONS = np.array([0, 0.2, 0.4, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99])
 

@@ -13,7 +13,7 @@ from xdownscale.fields import times
 from xdownscale.plotting import maps, selecting, series
 from xdownscale.plotting.canvas import field_scale, level_scale, mpl, shown, text
 from xdownscale.plotting.ground import Map, box_of, figure_size
-from xdownscale.verification.space import Space, with_neighbours_adjacent
+from xdownscale.standard.space import Space, with_neighbours_adjacent
 from xdownscale.verification.table import score_variables
 
 _MAX_CHARTS = 8
@@ -94,13 +94,15 @@ def _stamps(data: xr.DataArray) -> list[int]:
 
 
 def _axes(size: tuple[float, float]) -> Any:
-    return mpl("figure").Figure(figsize=size, layout="compressed").subplots()
+    figure = mpl("figure").Figure(figsize=size, dpi=100, layout="compressed")
+    mpl("backends.backend_agg").FigureCanvasAgg(figure)
+    return figure.subplots()
 
 
 def _picture(ax: Any, title: str | None = None) -> str:
     if title is not None:
         ax.set_title(text(title), loc="left", fontsize="medium")
-    buffer = io.BytesIO()
-    ax.figure.savefig(buffer, format="webp", dpi=100, pil_kwargs={"quality": 88, "method": 2})
+    buffer, canvas = io.BytesIO(), ax.figure.canvas
+    canvas.print_webp(buffer, pil_kwargs={"quality": 88, "method": 2})  # savefig would draw twice
     ax.figure.set_layout_engine("none")  # so that the map stays put from one step to the next
     return "data:image/webp;base64," + base64.b64encode(buffer.getvalue()).decode()

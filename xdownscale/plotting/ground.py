@@ -8,12 +8,12 @@ import xarray as xr
 from xdownscale._support import require
 from xdownscale.errors import GridError
 from xdownscale.grids.grid import Grid
-from xdownscale.grids.regions import Region
+from xdownscale.grids.regions import Region, outlines
 from xdownscale.grids.shares import named_regions
 from xdownscale.grids.sphere import KM_PER_DEGREE
 from xdownscale.plotting.canvas import MISSING, Scale, axes, mpl, text
 from xdownscale.plotting.selecting import one_field
-from xdownscale.verification.space import Space, outlines
+from xdownscale.standard.space import Space
 
 _GENTLE_SLOPE = 0.02  # relief below this is shaded faintly, so that plains look flat
 

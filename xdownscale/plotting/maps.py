@@ -19,7 +19,7 @@ from xdownscale.plotting.canvas import (
     with_units,
 )
 from xdownscale.plotting.ground import Map, box_of
-from xdownscale.verification.space import Space, with_neighbours_adjacent
+from xdownscale.standard.space import Space, with_neighbours_adjacent
 
 _MAX_NAMES = 12
 

@@ -19,13 +19,14 @@ from xdownscale.alerts.rules import LEVELS, UNKNOWN, in_words
 from xdownscale.alerts.table import checked, one_run, outlines_of, place_dim, spells
 from xdownscale.errors import InputError, IntervalError, TooLargeError
 from xdownscale.fields import times
+from xdownscale.fields.history import provenance
 from xdownscale.plotting import frames, maps
 from xdownscale.plotting.canvas import LEVEL_COLOURS
 from xdownscale.plotting.selecting import one_field
 from xdownscale.standard.containers import as_dataset
+from xdownscale.standard.samples import with_time_axis
+from xdownscale.standard.space import Space, field_names
 from xdownscale.standard.standardize import standard_dataset
-from xdownscale.verification.pairing import field_names, provenance, with_time_axis
-from xdownscale.verification.space import Space
 from xdownscale.verification.table import label, scorecard
 
 MAX_STEPS = 400

@@ -1,9 +1,29 @@
 """``data.ews.plot``: the figures, as methods that only delegate."""
 
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
 import xarray as xr
 
-from xdownscale._support import delegated
 from xdownscale.plotting import activity, climate, comparisons, cyclones, diagrams, maps, series
+
+_Options = ParamSpec("_Options")
+
+
+_Result = TypeVar("_Result")
+
+
+def delegated(
+    function: Callable[Concatenate[Any, _Options], _Result],
+) -> Callable[Concatenate[Any, _Options], _Result]:
+    """A method that calls ``function`` with the object's ``_data`` as its first argument."""
+
+    @wraps(function)
+    def method(self: Any, /, *args: _Options.args, **options: _Options.kwargs) -> _Result:
+        return function(self._data, *args, **options)
+
+    return method
 
 
 class Plots:

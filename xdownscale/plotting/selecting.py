@@ -11,9 +11,8 @@ from xdownscale.fields import intervals, times
 from xdownscale.fields.quantities import identify
 from xdownscale.plotting.canvas import BASELINE, colour, text
 from xdownscale.standard.containers import Data, as_dataset
+from xdownscale.standard.space import Space, field_names, with_neighbours_adjacent, with_terrain
 from xdownscale.standard.standardize import standard_dataset
-from xdownscale.verification.pairing import field_names, with_terrain
-from xdownscale.verification.space import Space, with_neighbours_adjacent
 from xdownscale.verification.table import describe, label
 
 

@@ -13,8 +13,8 @@ from xdownscale.plotting import selecting
 from xdownscale.plotting.canvas import TRUTH, axes, colour, finish, mpl, shown, text, with_units
 from xdownscale.standard.align import match_times
 from xdownscale.standard.containers import as_dataset
+from xdownscale.standard.space import Space
 from xdownscale.verification.pairing import Input
-from xdownscale.verification.space import Space
 from xdownscale.verification.table import label
 
 _ALONG = ("lead_time", "time", "init_time", "season", "month", "year", "hour", "region")

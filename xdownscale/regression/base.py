@@ -4,30 +4,31 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from os import PathLike
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import xarray as xr
 
-from xdownscale.correction import records
-from xdownscale.correction.samples import SAMPLE, TIME_DIMS, samples, unsampled
-from xdownscale.correction.seasons import Dates
-from xdownscale.errors import InputError, IntervalError, ModelError
+from xdownscale.errors import IntervalError, ModelError
 from xdownscale.fields import times
-from xdownscale.fields.history import with_history
+from xdownscale.fields.dates import Dates
+from xdownscale.fields.history import global_attrs, with_history
+from xdownscale.fields.times import TIME_DIMS
 from xdownscale.grids.axis import Array
 from xdownscale.grids.grid import Grid
 from xdownscale.models import Model, resolve
+from xdownscale.models.datasets import pack, unpack
+from xdownscale.models.members import ensemble_seed, ensemble_words, member_coords
 from xdownscale.regression.predictors import Predictors, checked_lags
 from xdownscale.regression.record import Record
 from xdownscale.standard.containers import Data, is_lazy, like_input
+from xdownscale.standard.samples import SAMPLE, samples, unsampled
 from xdownscale.standard.standardize import standard_dataset
+from xdownscale.training.options import Options
 from xdownscale.training.split import Validation
 
-if TYPE_CHECKING:
-    from xdownscale.training.loop import Options
-
-_BATCH_VALUES = 1 << 19  # in and out of one call of a model
+_LOCAL_ONLY = "The members drawn from one set of predictors hold local uncertainty only."
+_BATCH_VALUES = 1 << 18  # in and out of one call of a model
 _CHUNK_VALUES = 1 << 24  # in and out of one chunk
 
 
@@ -81,7 +82,6 @@ class Regression(Model):
     """
 
     kind = "regression"
-    makes_members: ClassVar[bool] = False
     always_random: ClassVar[bool] = False
     default_validation: ClassVar[Validation | None] = None
     preferred_target: ClassVar[str | None] = None
@@ -116,14 +116,12 @@ class Regression(Model):
             ``max_time``, ``max_steps``, ``seed``, ``checkpoint``, ``device`` and the other
             options of the training loop.
         """
-        from xdownscale.training.loop import Options
-
         chosen = Options.of(options)
         validation = self.default_validation if validation is None else validation
         record = Record.of(inputs, target, validation, preferred=self.preferred_target)
         return self.fit_record(record, chosen)
 
-    def fit_record(self, record: Record, options: "Options") -> Self:
+    def fit_record(self, record: Record, options: Options) -> Self:
         """:meth:`fit`, on data that is already paired."""
         self._parts = {"target": record.template()}
         try:
@@ -134,7 +132,7 @@ class Regression(Model):
         self.provenance = {"periods": self.target.attrs["periods"], "seed": options.seed}
         return self
 
-    def learn(self, record: Record, options: "Options") -> xr.Dataset:
+    def learn(self, record: Record, options: Options) -> xr.Dataset:
         """Fill :attr:`parts`, and return the history."""
         raise NotImplementedError(f"{type(self).__name__} must define learn(record, options).")
 
@@ -177,10 +175,10 @@ class Regression(Model):
         return {name: slice(*ends) for name, ends in self.target.attrs["periods"].items()}
 
     def state(self) -> dict[str, np.ndarray]:
-        return records.pack(self.parts)
+        return pack(self.parts)
 
     def restore(self, state: Mapping[str, np.ndarray]) -> None:
-        self._parts = records.unpack(state)
+        self._parts = unpack(state)
 
 
 def predict(
@@ -188,7 +186,7 @@ def predict(
     model: Regression | str | PathLike[str],
     *,
     members: int | None = None,
-    seed: int = 0,
+    seed: int | None = None,
     device: Any = None,
 ) -> Data:
     """Apply a fitted predictors-to-target model.
@@ -203,7 +201,7 @@ def predict(
     members
         For `SDSM` and `ConditionalGAN`, the number of members to make from each of the data's.
     seed
-        With the member and the date, fixes the members.
+        Makes the members repeatable. If omitted, one is drawn and recorded in ``history``.
     device
         Where a network runs; by default the best one present.
 
@@ -226,19 +224,16 @@ def predict(
     (('time', 'station'), True)
     """
     fitted = resolve(model, Regression)
-    if members is not None and not fitted.makes_members:
-        raise ModelError(f"{fitted.name} gives no members. For them, fit SDSM or ConditionalGAN.")
-    if members is not None and (not isinstance(members, int | np.integer) or members < 1):
-        raise InputError(f"members={members!r} is not a count. Give 1 or more.")
+    seed = ensemble_seed(fitted, members, seed, "For them, fit SDSM or ConditionalGAN.")
     dataset = standard_dataset(data)
     if times.valid_times(dataset) is None:
         raise IntervalError("The predictors have no dates. Give them a time coordinate.")
     dataset = fitted.predictors.select(dataset)
     values = _evaluate(fitted, dataset, members, seed, device)
     result = _labelled(values, fitted, dataset, members)
-    step = f"predict, {fitted.describe()}"
-    step += f", seed {seed}" if members or fitted.always_random else ""
-    result.attrs = with_history(records.global_attrs(data), step)
+    step = f"predict with {fitted.describe()}{ensemble_words(members, seed)}"
+    step += f", seed {seed}" if fitted.always_random and not members else ""
+    result.attrs = with_history(global_attrs(data), step)
     return like_input(result, data)
 
 
@@ -322,16 +317,10 @@ def _labelled(
         name: found for name, found in data.coords.variables.items() if name in kept
     }
     if members is not None:
-        if "member" in values.dims:
-            parents = np.repeat(data["member"].values, members)
-            coords["source_member"] = xr.Variable("member", parents)
+        given = data["member"].values if "member" in values.dims else None
+        coords |= member_coords(given, members, _LOCAL_ONLY)
         values = values.stack(stacked=[dim for dim in ("member", "draw") if dim in values.dims])
         values = xr.Variable([*values.dims[:-1], "member"], values.data)
-        attrs = {
-            "standard_name": "realization",
-            "comment": "The members drawn from one set of predictors hold local uncertainty only.",
-        }
-        coords["member"] = xr.Variable("member", np.arange(values.sizes["member"]), attrs)
     coords |= target.coords.variables
     fields, used = {}, 0
     for output in model.outputs():

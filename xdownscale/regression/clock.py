@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from xdownscale.correction.seasons import Dates
 from xdownscale.errors import IntervalError
 from xdownscale.fields import intervals, times
+from xdownscale.fields.dates import Dates
 from xdownscale.fields.times import DAY, HOUR
 from xdownscale.grids.axis import Array
 from xdownscale.standard.timing import Timing

@@ -11,6 +11,7 @@ from xdownscale.regression.base import Regression, predict
 from xdownscale.regression.record import Record
 from xdownscale.regression.sdsm import SDSM
 from xdownscale.standard.align import match_points
+from xdownscale.training.options import Options
 from xdownscale.training.split import Validation
 from xdownscale.verification import verify
 
@@ -31,8 +32,8 @@ def nine_models(**predictors: Any) -> dict[str, Regression]:
 
     Examples
     --------
-    >>> from xdownscale.regression import nine_models
-    >>> list(nine_models(mapped=True))[:5]
+    >>> import xdownscale as xd
+    >>> list(xd.nine_models(mapped=True))[:5]
     ['FFNN', 'FFNN-RF', 'FFNN-MI', 'FFNN-CC', 'CNN']
     """
     from xdownscale.regression.stations import StationCNN, StationMLP
@@ -75,17 +76,14 @@ def compare_models(
     Examples
     --------
     >>> import numpy as np, xarray as xr, xdownscale as xd
-    >>> from xdownscale.regression import compare_models
     >>> coords = {"time": xr.date_range("2001", periods=999), "lat": [40, 42], "lon": [0, 2]}
     >>> weather = np.random.default_rng(0).normal(283, 4, (999, 2, 2))
     >>> coarse = xr.DataArray(weather, coords, name="t2m", attrs={"units": "K"})
     >>> site = xr.Dataset(coords={"lat": ("station", [41]), "lon": ("station", [1])})
-    >>> table = compare_models(coarse, xd.regrid(coarse, site), models={"SDSM": xd.SDSM()})
+    >>> table = xd.compare_models(coarse, xd.regrid(coarse, site), models={"SDSM": xd.SDSM()})
     >>> round(table["t2m_nse"].sel(period="test", scale="step").item(), 3)
     1.0
     """
-    from xdownscale.training.loop import Options
-
     Options.of(options)
     record = Record.of(inputs, target, validation)
     name = str(record.target.name)

@@ -12,10 +12,10 @@ import torch.nn.functional as F
 import xarray as xr
 from torch import Tensor
 
-from xdownscale.correction.mapping import WET
+from xdownscale.checks import require_shares
 from xdownscale.errors import InputError
 from xdownscale.extremes import pareto, peaks
-from xdownscale.extremes.series import require_shares
+from xdownscale.fields.quantities import WET
 from xdownscale.fields.units import value_in
 from xdownscale.grids.axis import Array
 from xdownscale.regression.base import Output
@@ -40,8 +40,7 @@ class Quantiles(Head):
     Examples
     --------
     >>> import xdownscale as xd
-    >>> from xdownscale.regression import Quantiles
-    >>> xd.UNet(head=Quantiles([0.99, 0.9])).head
+    >>> xd.UNet(head=xd.Quantiles([0.99, 0.9])).head
     Quantiles(levels=(0.9, 0.99))
     """
 
@@ -98,8 +97,7 @@ class Exceedance(Head):
     Examples
     --------
     >>> import xdownscale as xd
-    >>> from xdownscale.regression import Exceedance
-    >>> xd.StationCNN(head=Exceedance("30 mm", weight=10)).head.threshold
+    >>> xd.StationCNN(head=xd.Exceedance("30 mm", weight=10)).head.threshold
     '30 mm'
     """
 
@@ -169,7 +167,7 @@ class Tail(Head):
     A first network gives the threshold, as a conditional quantile, or else the chance of reaching
     a fixed one. A second gives the generalised Pareto distribution of the excess. `predict` gives
     their parameters, which `exceedance_probability`, `risk_ratio` and `conditional_return_levels`
-    in `xdownscale.extremes` read. ``max_steps`` holds for each step, and ``max_time`` for both.
+    read. ``max_steps`` holds for each step, and ``max_time`` for both.
 
     Parameters
     ----------
@@ -183,8 +181,7 @@ class Tail(Head):
     Examples
     --------
     >>> import xdownscale as xd
-    >>> from xdownscale.regression import Tail
-    >>> xd.StationMLP(head=Tail(0.95, classifier=True)).head.quantile
+    >>> xd.StationMLP(head=xd.Tail(0.95, classifier=True)).head.quantile
     0.95
     """
 

@@ -101,7 +101,9 @@ class ConditionalGAN(GridModel):
     def loss(self, network: nn.Module, batch: Examples, climate: Climate) -> Tensor:
         return self._content(self._members(network, batch), batch.truth, climate)
 
-    def objectives(self, network: nn.Module, climate: Climate) -> tuple[nn.Module, list[Objective]]:
+    def objectives(
+        self, network: nn.Module, climate: Climate, rate: float
+    ) -> tuple[nn.Module, list[Objective]]:
         assert isinstance(network, GridNetwork)
         channels = len(self.lags) * self.parts["layout"].sizes["channel"]
         sites, shape = torch.tensor(self.target["sites"].values), Grid.of(self.target).shape
@@ -126,8 +128,10 @@ class ConditionalGAN(GridModel):
             return adversarial(real, real=True) + adversarial(fake, real=False)
 
         return nn.ModuleList([network, critic]), [
-            Objective("generator", generator_loss, self.parameter_groups(network)),
-            Objective("discriminator", critic_loss, [{"params": critic.parameters(), "lr": 1e-3}]),
+            Objective("generator", generator_loss, self.parameter_groups(network, rate)),
+            Objective(
+                "discriminator", critic_loss, [{"params": critic.parameters(), "lr": rate / 3}]
+            ),
         ]
 
     def forward(self, network: nn.Module, x: Tensor, season: Tensor, batch: Batch) -> Tensor:

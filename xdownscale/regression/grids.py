@@ -7,13 +7,13 @@ import numpy as np
 import torch
 import xarray as xr
 
+from xdownscale.checks import require_counts
 from xdownscale.errors import GridError, InputError, MissingVariableError
 from xdownscale.grids.axis import Array
 from xdownscale.grids.grid import Grid
 from xdownscale.networks.unet import GridNetwork
 from xdownscale.regression.heads import Head, find_head
 from xdownscale.regression.learned import Learned
-from xdownscale.regression.local import require_counts
 from xdownscale.regression.predictors import LAGS
 from xdownscale.regression.record import Record, has_cells
 

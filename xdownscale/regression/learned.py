@@ -11,8 +11,8 @@ import torch
 import xarray as xr
 from torch import Tensor, nn
 
-from xdownscale.correction.seasons import Dates
 from xdownscale.errors import InputError
+from xdownscale.fields.dates import Dates
 from xdownscale.fields.times import HOUR
 from xdownscale.grids.axis import Array
 from xdownscale.models import pick_device
@@ -20,8 +20,9 @@ from xdownscale.models.storage import digest
 from xdownscale.regression.base import Batch, Output, Regression
 from xdownscale.regression.heads import Climate, Head
 from xdownscale.regression.record import Record
-from xdownscale.training.loop import Options, Task, seeded, train
+from xdownscale.training.loop import Task, seeded, train
 from xdownscale.training.objectives import Objective
+from xdownscale.training.options import Options
 from xdownscale.training.processes import training_device
 from xdownscale.training.weights import arrays_of, load_arrays
 
@@ -79,7 +80,12 @@ class Learned(Regression):
         data = _Data(self, record, values, lagged, device)
         histories, steps = [], 0
         for stage, network in enumerate(self.networks):
-            task = self._task(network, data, f"{self._identity()}, stage {stage}")
+            task = self._task(
+                network,
+                data,
+                options.learning_rate or self.learning_rate,
+                f"{self._identity()}, stage {stage}",
+            )
             history = train(task, _share(options, stage, len(self.networks)))
             history = history.assign_coords(step=history["step"] + steps)
             histories.append(history.assign_coords(stage=("step", [stage] * history.sizes["step"])))
@@ -96,7 +102,7 @@ class Learned(Regression):
         with seeded(seed):
             self.networks = nn.ModuleList(self.build(follows) for follows in self.head.stages())
 
-    def _task(self, network: nn.Module, data: "_Data", identity: str) -> Task:
+    def _task(self, network: nn.Module, data: "_Data", rate: float, identity: str) -> Task:
         rows, held = (data.record.periods[period] for period in ("train", "validation"))
         batches = [data.examples(part) for part in data.split(held)]
         counts = [int(batch.truth.isfinite().sum()) for batch in batches]
@@ -111,7 +117,7 @@ class Learned(Regression):
             losses = [self.loss(network, batch, data.climate).item() for batch in batches]
             return float(np.average(losses, weights=counts))
 
-        learned, objectives = self.objectives(network, data.climate)
+        learned, objectives = self.objectives(network, data.climate, rate)
         return Task(learned, objectives, sample, validate, steps, identity)
 
     def schedule(self) -> tuple[int, int]:
@@ -123,17 +129,19 @@ class Learned(Regression):
         raw = torch.cat([batch.earlier, network(batch.x, batch.season).float()], dim=1)
         return self.head.loss(raw, batch.truth, climate)
 
-    def objectives(self, network: nn.Module, climate: Climate) -> tuple[nn.Module, list[Objective]]:
+    def objectives(
+        self, network: nn.Module, climate: Climate, rate: float
+    ) -> tuple[nn.Module, list[Objective]]:
         """All that is learned, and what each step does to it."""
-        groups = self.parameter_groups(network)
+        groups = self.parameter_groups(network, rate)
         return network, [Objective("loss", lambda b: self.loss(network, b, climate), groups)]
 
-    def parameter_groups(self, network: nn.Module) -> list[dict[str, Any]]:
+    def parameter_groups(self, network: nn.Module, rate: float) -> list[dict[str, Any]]:
         """AdamW's groups: weights decay, and the outputs' own offsets and gains keep their pace."""
         groups = {
-            "weights": {"lr": self.learning_rate, "weight_decay": self.weight_decay},
-            "outputs": {"lr": self.learning_rate * self.head.pace},
-            "rest": {"lr": self.learning_rate},
+            "weights": {"lr": rate, "weight_decay": self.weight_decay},
+            "outputs": {"lr": rate * self.head.pace},
+            "rest": {"lr": rate},
         }
         members: dict[str, list[nn.Parameter]] = {group: [] for group in groups}
         for name, parameter in network.named_parameters():

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from xdownscale.errors import InputError
+from xdownscale.checks import require_counts
 from xdownscale.grids.axis import Array
 from xdownscale.regression.base import Regression
 from xdownscale.regression.record import Record
@@ -54,10 +54,3 @@ class StationModel(Regression):
         if known.all() and self.screening is None:
             return flat, known[..., 0]
         return np.where(known & self.used, flat, np.float32(0)), np.all(known | ~self.used, axis=2)
-
-
-def require_counts(**settings: Any) -> None:
-    """Refuse a setting that is not a whole number above zero."""
-    for name, value in settings.items():
-        if not isinstance(value, int | np.integer) or value < 1:
-            raise InputError(f"{name}={value!r} is not a count. Give a whole number, 1 or more.")

@@ -7,16 +7,17 @@ from dataclasses import dataclass
 import numpy as np
 import xarray as xr
 
-from xdownscale.correction.mapping import WET, Mapper
-from xdownscale.correction.samples import SAMPLE, samples, select_levels
-from xdownscale.correction.seasons import Dates, Seasons
+from xdownscale.correction.mapping import Mapper
+from xdownscale.correction.seasons import Seasons
 from xdownscale.errors import InputError, MissingVariableError, UnitsError
-from xdownscale.fields.quantities import TEMPERATURES
+from xdownscale.fields.dates import Dates
+from xdownscale.fields.quantities import TEMPERATURES, WET
 from xdownscale.grids.axis import Array
 from xdownscale.grids.grid import Grid
 from xdownscale.regression.clock import Clock
 from xdownscale.regression.record import Record, has_cells
 from xdownscale.standard.align import match_points
+from xdownscale.standard.samples import SAMPLE, samples, select_levels
 
 LAGS = (1, 0, -1)
 

@@ -8,10 +8,10 @@ import numpy as np
 import xarray as xr
 
 from xdownscale.correction import QuantileMapping, correct
-from xdownscale.correction.samples import TIME_DIMS
 from xdownscale.errors import GridError, InputError, IntervalError, ModelError
 from xdownscale.fields.history import with_history
 from xdownscale.fields.quantities import TEMPERATURES
+from xdownscale.fields.times import TIME_DIMS
 from xdownscale.grids.grid import Grid
 from xdownscale.models import resolve
 from xdownscale.regression.base import Regression, predict
@@ -68,12 +68,11 @@ def project(
     Examples
     --------
     >>> import numpy as np, xarray as xr, xdownscale as xd
-    >>> from xdownscale.regression import project
     >>> coords = {"time": xr.date_range("2001", periods=999), "lat": [40, 42], "lon": [0, 2]}
     >>> weather = np.random.default_rng(0).normal(283, 4, (999, 2, 2))
     >>> past = xr.DataArray(weather, coords, name="t2m", attrs={"units": "K"})
     >>> model = xd.SDSM().fit(past, past.sel(lat=42, lon=0))
-    >>> result = project(model, past, past, {"warm": past.copy(data=weather + 3)})
+    >>> result = xd.project(model, past, past, {"warm": past.copy(data=weather + 3)})
     >>> result["t2m_change"].sel(scenario="warm", period="JJA").values.round(1)
     array([3., 3.])
     """

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from xdownscale.correction import records
-from xdownscale.correction.samples import timed
 from xdownscale.errors import InputError, IntervalError, MissingVariableError
 from xdownscale.fields import times
 from xdownscale.grids import sphere
 from xdownscale.grids.axis import Array
 from xdownscale.grids.grid import Grid, no_overlap
 from xdownscale.regression.clock import Clock, step_of
+from xdownscale.standard.samples import timed
+from xdownscale.standard.space import timeless
 from xdownscale.standard.standardize import standard_dataset
 from xdownscale.training.split import Validation, split_times
 
@@ -108,7 +108,7 @@ class Record:
                 if rows.size
             },
         }
-        coords = records.timeless(self.target, grid.dims)
+        coords = timeless(self.target, grid.dims)
         return xr.Dataset({"sites": ("site", self.sites)}, coords, attrs)
 
 

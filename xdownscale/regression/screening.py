@@ -102,12 +102,11 @@ def screen_predictors(
 
     Examples
     --------
-    >>> import numpy as np, xarray as xr
-    >>> from xdownscale.regression import screen_predictors
+    >>> import numpy as np, xarray as xr, xdownscale as xd
     >>> coords = {"time": xr.date_range("2001", periods=99), "lat": [40, 42], "lon": [0, 2]}
     >>> weather = np.random.default_rng(0).normal(283, 4, (99, 2, 2))
     >>> coarse = xr.DataArray(weather, coords, name="t2m", attrs={"units": "K"})
-    >>> table = screen_predictors(coarse, coarse.sel(lat=42, lon=0), methods="correlation")
+    >>> table = xd.screen_predictors(coarse, coarse.sel(lat=42, lon=0), methods="correlation")
     >>> table.iloc[0][["predictor", "lag", "lat", "lon"]].tolist()
     ['t2m', np.int64(0), np.float64(42.0), np.float64(0.0)]
     """

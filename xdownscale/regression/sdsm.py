@@ -1,23 +1,22 @@
 """The statistical downscaling model: monthly regressions and a weather generator."""
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from xdownscale.correction.mapping import WET
-from xdownscale.correction.seasons import Dates, Seasons
+from xdownscale.correction.seasons import Seasons
 from xdownscale.errors import InputError
+from xdownscale.fields.dates import Dates
+from xdownscale.fields.quantities import WET
 from xdownscale.grids.axis import Array
 from xdownscale.regression import linear
 from xdownscale.regression.base import Batch
 from xdownscale.regression.local import StationModel
 from xdownscale.regression.predictors import LAGS
 from xdownscale.regression.record import Record
-
-if TYPE_CHECKING:
-    from xdownscale.training.loop import Options
+from xdownscale.training.options import Options
 
 _MONTH_OF_DAY = Seasons("month").owner
 _MIN_DAYS = 40  # a month with fewer uses the regression of the whole year
@@ -79,7 +78,7 @@ class SDSM(StationModel):
     def settings(self) -> dict[str, Any]:
         return {**super().settings(), "inflation": self.inflation}
 
-    def learn(self, record: Record, options: "Options") -> xr.Dataset:
+    def learn(self, record: Record, options: Options) -> xr.Dataset:
         table, rain = self.table(record, options.seed), record.target.name == "tp"
         month = _MONTH_OF_DAY[Dates.of(record.inputs["time"]).day]
         sites, features = self.used.shape

@@ -8,13 +8,14 @@ import torch
 import xarray as xr
 from torch import Tensor, nn
 
+from xdownscale.checks import require_counts
 from xdownscale.errors import InputError, choices
 from xdownscale.grids.axis import Array
 from xdownscale.networks.stations import Convolutional, FeedForward, StationNetwork
 from xdownscale.regression import linear
 from xdownscale.regression.heads import Climate, Head, Value, find_head, standard
 from xdownscale.regression.learned import Examples, Learned
-from xdownscale.regression.local import StationModel, require_counts
+from xdownscale.regression.local import StationModel
 from xdownscale.regression.predictors import LAGS
 from xdownscale.regression.record import Record
 from xdownscale.training.levenberg import LevenbergMarquardt
@@ -128,9 +129,11 @@ class StationMLP(_StationNetworks):
     def schedule(self) -> tuple[int, int]:
         return (4096, 40) if self.optimizer == "lm" else super().schedule()
 
-    def objectives(self, network: nn.Module, climate: Climate) -> tuple[nn.Module, list[Objective]]:
+    def objectives(
+        self, network: nn.Module, climate: Climate, rate: float
+    ) -> tuple[nn.Module, list[Objective]]:
         if self.optimizer != "lm":
-            return super().objectives(network, climate)
+            return super().objectives(network, climate, rate)
 
         def unpack(batch: Examples) -> tuple[tuple[Tensor, ...], Tensor]:
             return (batch.x, batch.season), standard(batch.truth, climate)

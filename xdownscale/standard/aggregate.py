@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from xdownscale.errors import GridError, InputError, choices
+from xdownscale.errors import InputError, choices
 from xdownscale.fields.history import with_history
 from xdownscale.grids.axis import Array
 from xdownscale.grids.grid import Grid
-from xdownscale.grids.shares import Footprint, footprint, named_regions
+from xdownscale.grids.shares import Footprint, region_footprints
 from xdownscale.standard.containers import Data, float_type, is_lazy, like_input
 from xdownscale.standard.regrid import on_points, whole_fields
 from xdownscale.standard.standardize import standard_dataset
@@ -47,12 +47,7 @@ def aggregate(data: Data, regions: Any, *, how: str = "mean") -> Data:
         raise InputError(f"Unknown how={how!r}. {choices(how, _HOW)}")
     dataset = standard_dataset(data)
     grid = Grid.of(dataset)
-    found = {name: footprint(grid, region) for name, region in named_regions(regions).items()}
-    if not any(part.cells.size for part in found.values()):
-        raise GridError(
-            f"None of the {len(found)} regions overlaps the data ({grid}). Check that both are "
-            "for the same area, and that the shapes are in longitude and latitude."
-        )
+    found = region_footprints(grid, regions)
     reducer = _Reducer(grid, list(found.values()), how)
     fields: dict[Hashable, xr.Variable] = {}
     for name, array in dataset.data_vars.items():

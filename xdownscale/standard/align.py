@@ -42,6 +42,9 @@ def match_points(other: Data, reference: xr.Dataset | xr.DataArray) -> Data:
     coords = spatial_coords(reference.coords.to_dataset(), ours)
     stale.pop("elevation", None)
     coords.pop("elevation", None)
+    same = not indexers and stale.keys() == coords.keys() <= other.coords.keys()
+    if same and all(stale[key].identical(coords[key]) for key in coords):
+        return other.copy(deep=False)
     return other.drop_vars(stale).isel(indexers).assign_coords(coords)
 
 

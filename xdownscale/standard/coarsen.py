@@ -9,9 +9,11 @@ from xdownscale.grids import sphere
 from xdownscale.grids.axis import Array
 from xdownscale.grids.grid import Grid
 from xdownscale.grids.spacing import LAT_ATTRS, LON_ATTRS
-from xdownscale.standard.containers import Data, float_type, like_input
-from xdownscale.standard.regrid import on_points
+from xdownscale.standard.containers import Data, float_type, is_lazy, like_input
+from xdownscale.standard.regrid import on_points, whole_fields
 from xdownscale.standard.standardize import standard_dataset
+
+_RUN = 1 << 18  # values at a time, to stay in the cache
 
 
 def coarsen(data: Data, factor: int) -> Data:
@@ -31,20 +33,12 @@ def coarsen(data: Data, factor: int) -> Data:
     grid.require_cells("Coarsening")
     if factor != int(factor) or not 1 <= factor <= min(grid.shape):
         raise GridError(f"Cannot coarsen {grid} by {factor}. Use a whole number that fits in it.")
-    blocks = dict.fromkeys(grid.dims, int(factor))
-    area = xr.Variable(grid.dims, grid.areas)
-
-    def total(values: xr.Variable) -> xr.Variable:
-        return values.coarsen(blocks, np.sum, boundary="trim")
-
-    fields = {}
-    for name, array in dataset.data_vars.items():
-        if set(grid.dims) <= set(array.dims) and array.dtype.kind in "iufb":
-            values = array.variable
-            weight = total(values.notnull() * area)
-            mean = total(values.fillna(0) * area) / weight.where(weight > 0)
-            fields[name] = mean.transpose(*values.dims).astype(float_type(values))
-            fields[name].attrs = dict(array.attrs)
+    means = _BlockMeans(grid, int(factor))
+    fields = {
+        name: means.of(array.variable)
+        for name, array in dataset.data_vars.items()
+        if set(grid.dims) <= set(array.dims) and array.dtype.kind in "iufb"
+    }
     coarse = block_centres(grid, int(factor), int(factor))
     flat = coarse.separable and grid.dims == ("lat", "lon")
     lat, lon = np.broadcast_arrays(coarse.lat, coarse.lon)
@@ -57,6 +51,52 @@ def coarsen(data: Data, factor: int) -> Data:
     result = on_points(dataset, grid, fields, points, coarse)
     result.attrs = with_history(dataset.attrs, f"coarsened by {factor}, not a model's own output")
     return like_input(result, data)
+
+
+class _BlockMeans:
+    """Area means of whole blocks, for a few fields at a time."""
+
+    def __init__(self, grid: Grid, factor: int) -> None:
+        self.grid, self.factor = grid, factor
+        self.shape = rows, columns = grid.shape[0] // factor, grid.shape[1] // factor
+        area = grid.areas[: rows * factor, : columns * factor].reshape(
+            rows, factor, columns, factor
+        )
+        self.share = (area / area.sum((1, 3), keepdims=True)).reshape(rows, factor, -1)
+
+    def of(self, variable: xr.Variable) -> xr.Variable:
+        turned = variable.transpose(..., *self.grid.dims)
+        values = turned.data.astype(float_type(variable), copy=False)
+        if is_lazy(values):
+            values = whole_fields(values, self.grid.size)
+            chunks = (*values.chunks[:-2], *((size,) for size in self.shape))
+            means = values.map_blocks(self, chunks=chunks, meta=values._meta)
+        else:
+            means = self(values)
+        return xr.Variable(turned.dims, means, variable.attrs).transpose(*variable.dims)
+
+    def __call__(self, values: Array) -> Array:
+        fields, share = values.reshape(-1, *self.grid.shape), self.share.astype(values.dtype)
+        rows, factor, width = share.shape
+        ones = np.ones(factor, values.dtype)
+
+        def total(part: Array) -> Array:
+            strips = np.einsum("nrfw,rfw->nrw", part.reshape(-1, *share.shape), share)
+            return (strips.reshape(-1, factor) @ ones).reshape(-1, *self.shape)
+
+        out = np.empty((len(fields), *self.shape), values.dtype)
+        step = max(1, _RUN // self.grid.size)
+        for first in range(0, len(fields), step):
+            part, means = (
+                fields[first : first + step, : rows * factor, :width],
+                out[first : first + step],
+            )
+            means[:] = total(part)
+            if np.isnan(means).any():
+                known = ~np.isnan(part)
+                with np.errstate(invalid="ignore"):
+                    means[:] = total(np.where(known, part, 0)) / total(known.astype(part.dtype))
+        return out.reshape(*values.shape[:-2], *self.shape)
 
 
 def block_centres(grid: Grid, rows: int, columns: int) -> Grid:

@@ -1,13 +1,12 @@
 """Lets each verb be written for Datasets, and take DataArrays and dask arrays too."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any, TypeVar, cast
 
 import numpy as np
 import xarray as xr
 
 from xdownscale.errors import InputError
-from xdownscale.grids.projections import find_crs
 
 Data = TypeVar("Data", xr.Dataset, xr.DataArray)
 UNNAMED = "unnamed"
@@ -37,6 +36,19 @@ def like_input(result: xr.Dataset, data: Data) -> Data:
     return cast(Data, result)
 
 
+def updated(
+    data: xr.Dataset, fields: Mapping[Any, xr.Variable], coords: Mapping[Any, xr.Variable]
+) -> xr.Dataset:
+    """``data.assign(fields).assign_coords(coords)``, unaligned and in a third of the time."""
+    axes = {key: value for key, value in coords.items() if value.dims == (key,)}
+    indexes = {**data.xindexes, **xr.Coordinates(axes).xindexes} if axes else dict(data.xindexes)
+    held = {key: value for key, value in data.data_vars.variables.items() if key not in coords}
+    labels = xr.Coordinates({**data.coords.variables, **coords}, indexes)
+    result = xr.Dataset({**held, **fields}, labels, data.attrs)
+    result.encoding = dict(data.encoding)
+    return result
+
+
 def is_lazy(array: Any) -> bool:
     """Whether an array is a dask array."""
     return hasattr(array, "dask")
@@ -55,6 +67,6 @@ def float_type(variable: xr.Variable | xr.DataArray) -> np.dtype[Any]:
     return np.result_type(variable.dtype, np.float32)
 
 
-def grid_mapping(data: xr.Dataset) -> Hashable | None:
-    """The name of the variable that holds the CRS, if there is one."""
-    return find_crs(data.variables)
+def along_too(array: xr.DataArray, dim: Hashable) -> xr.Variable:
+    """The bare variable, with a first dimension ``dim`` of length one unless it has that one."""
+    return array.variable if dim in array.dims else array.variable.set_dims([dim, *array.dims])

@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from xdownscale.errors import InputError, choices
+from xdownscale.errors import GridError, InputError, choices
 from xdownscale.fields.history import with_history
 from xdownscale.grids.axis import Array
 from xdownscale.grids.grid import Grid, find_coordinate
 from xdownscale.grids.operator import METHODS, Operator, operator
+from xdownscale.grids.projections import find_crs
 from xdownscale.grids.spacing import regular_grid
-from xdownscale.standard.containers import Data, as_dataset, grid_mapping, is_lazy, like_input
+from xdownscale.standard.containers import Data, as_dataset, is_lazy, like_input, updated
 from xdownscale.standard.coordinates import standard_coordinates
 from xdownscale.standard.variables import recognise
 
@@ -127,7 +128,7 @@ def spatial_coords(data: xr.Dataset, grid: Grid) -> dict[Hashable, xr.Variable]:
     names = {
         find_coordinate(data, "latitude"),
         find_coordinate(data, "longitude"),
-        grid_mapping(data),
+        find_crs(data.variables),
     }
     coords = {}
     for name, variable in data.variables.items():
@@ -149,10 +150,19 @@ def on_points(
     old = [name for name, v in data.variables.items() if set(v.dims) & set(source.dims)]
     rest = data.drop_vars({*old, *spatial_coords(data, source)})
     coords = {k: v for k, v in spatial_coords(points, grid).items() if k not in fields}
-    result = rest.drop_vars(coords, errors="ignore").assign_coords(coords).assign(fields).copy()
-    crs = grid_mapping(points)
+    result = updated(rest.drop_vars([*coords, *fields], errors="ignore"), fields, coords).copy()
+    crs = find_crs(points.variables)
     for name in fields:
         result.variables[name].attrs.pop("grid_mapping", None)
         if crs is not None:
             result.variables[name].encoding["grid_mapping"] = crs
     return result
+
+
+def at_stations(data: xr.Dataset, other: xr.Dataset) -> xr.Dataset:
+    """A grid interpolated to ``other``, if that is stations; else ``data`` as it is."""
+    try:
+        wanted = not Grid.of(data).is_points and Grid.of(other).is_points
+    except GridError:
+        return data
+    return regrid(data.drop_vars("elevation", errors="ignore"), other) if wanted else data

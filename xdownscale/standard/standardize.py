@@ -17,11 +17,11 @@ from xdownscale.fields.intervals import (
     stated_statistic,
     statistic,
 )
-from xdownscale.fields.quantities import QUANTITIES
+from xdownscale.fields.quantities import QUANTITIES, quantity_of
 from xdownscale.fields.times import Duration
 from xdownscale.fields.units import exact
 from xdownscale.standard import precipitation, values, variables
-from xdownscale.standard.containers import Data, as_dataset, like_input
+from xdownscale.standard.containers import Data, as_dataset, like_input, updated
 from xdownscale.standard.coordinates import standard_coordinates, with_dates
 from xdownscale.standard.timing import Offsets, Timing, time_bounds, unknown_rate
 
@@ -132,7 +132,7 @@ def standard_values(
     if accumulation is not None:
         precipitation.read_option(accumulation)
     if only is not None:
-        found = {old: new for old, new in found.items() if variables.quantity_of(new) in only}
+        found = {old: new for old, new in found.items() if quantity_of(new) in only}
         wanted = {*found, time_bounds(dataset)}
         dataset = dataset.drop_vars([key for key in dataset.data_vars if key not in wanted])
     dataset = variables.rename_variables(dataset, found)
@@ -159,7 +159,7 @@ def standard_values(
             axis = dataset.variables[timing.axis]
             start, end = (np.broadcast_to(side, axis.size).reshape(axis.shape) for side in interval)
             coords.update(interval_coords(name, axis, start, end).items())
-    result = _without_bounds(dataset.assign(converted).assign_coords(coords))
+    result = _without_bounds(updated(dataset, converted, coords))
     if flat := [name for name in originals if name not in QUANTITIES]:
         result = variables.stack_levels(result, flat)
     if "elevation" in converted and len(result.data_vars) == 1 and only is None:
@@ -176,7 +176,7 @@ def arrange(data: xr.Dataset, names: Mapping[str, str], init_time: Any, dates: A
     """The first half of the standard form: the coordinates, with no value converted."""
     held = {*data.variables, *data.dims}
     places = {
-        old: new for old, new in names.items() if old in held and not variables.quantity_of(new)
+        old: new for old, new in names.items() if old in held and quantity_of(new) not in QUANTITIES
     }
     data = data.rename(places) if places else data
     data = standard_coordinates(data if dates is None else with_dates(data, dates), init_time)
@@ -222,7 +222,7 @@ def _standard(
     accumulation: Duration | None,
 ) -> tuple[xr.Variable, Offsets | None]:
     """One quantity in its standard units, with its interval unless it needs none."""
-    quantity, attrs = QUANTITIES[str(variables.quantity_of(name))], variable.attrs
+    quantity, attrs = QUANTITIES[quantity_of(name)], variable.attrs
     scale, offset, rate = values.read_units(label, attrs.get("units"), quantity)
     if name == "elevation":  # GRIB pads a series at its ends, and a forecast after its start
         sizes = {dim: size for dim, size in variable.sizes.items() if dim in _MOMENTS}

@@ -15,6 +15,7 @@ from xdownscale.standard.containers import elementwise, float_type
 
 _PACKING_NOISE = 0.5  # mm: less rain than zero by this much is rounding, more is a code
 _HOURS_RAIN = 1000  # mm, growing as the root of the time: over twice each world record
+_RUN = 1 << 17
 _KEPT = ("grid_mapping", "cell_methods", "comment", "history")
 
 
@@ -84,10 +85,21 @@ def checked(
     return xr.Variable(values.dims, elementwise(check, values, values.dtype), attrs)
 
 
+def _extremes(values: Array) -> tuple[Any, Any]:
+    """The least and the greatest value, found run by run so that memory is read once."""
+    runs = (
+        np.array_split(values.ravel("K"), values.size // _RUN + 1)
+        if values.flags.forc
+        else [values]
+    )
+    found = np.array([(np.fmin.reduce(run, None), np.fmax.reduce(run, None)) for run in runs])
+    return np.fmin.reduce(found[:, 0]), np.fmax.reduce(found[:, 1])
+
+
 def _check(name: str, stated: Any, quantity: Quantity, values: Array) -> Array:
     if not values.size:
         return values
-    least, most = np.fmin.reduce(values, axis=None), np.fmax.reduce(values, axis=None)
+    least, most = _extremes(values)
     low, high = quantity.plausible
     rain = quantity.name == "tp"
     no_data = quantity.name == "elevation" and least == -9999

@@ -2,13 +2,15 @@
 
 import re
 from collections.abc import Hashable, Mapping
+from typing import Any
 
+import numpy as np
 import xarray as xr
 
 from xdownscale.errors import InputError, MissingVariableError, choices
 from xdownscale.fields import times
 from xdownscale.fields.intervals import interval_names
-from xdownscale.fields.quantities import QUANTITIES, at_height, identify, split_level
+from xdownscale.fields.quantities import QUANTITIES, at_height, identify, quantity_of, split_level
 from xdownscale.standard import evidence
 
 
@@ -107,15 +109,10 @@ def check_names(parts: list[xr.Dataset], names: Mapping[str, str]) -> None:
                 f"names= maps your name to ours, but the data has no {old!r}. {choices(old, held)}"
             )
         field = any(old in data.data_vars for data in parts)
-        if field and new not in ("lat", "lon", "time") and not quantity_of(new):
+        if field and new not in ("lat", "lon", "time") and quantity_of(new) not in QUANTITIES:
             raise InputError(
                 f"names= gives the unknown quantity {new!r}. {choices(new, QUANTITIES)}"
             )
-
-
-def quantity_of(name: str) -> str | None:
-    """The quantity of a standard or flat name; None for any other name."""
-    return name if name in QUANTITIES else (split_level(name) or (None,))[0]
 
 
 def rename_variables(data: xr.Dataset, found: Mapping[Hashable, str]) -> xr.Dataset:
@@ -132,29 +129,29 @@ def rename_variables(data: xr.Dataset, found: Mapping[Hashable, str]) -> xr.Data
 
 def stack_levels(data: xr.Dataset, flat: list[str]) -> xr.Dataset:
     """Gather flat names such as ``t850`` on ``level``; a level that a quantity lacks is missing."""
-    if "level" in data.coords and not data["level"].ndim:
-        layered = [
-            key for key in data.data_vars if key in QUANTITIES and QUANTITIES[str(key)].on_levels
-        ]
-        single = data[layered].expand_dims("level")
-        data = data.drop_vars([*layered, "level"]).merge(single, compat="override", join="outer")
-    layers: dict[str, list[xr.DataArray]] = {}
+    layers: dict[Hashable, dict[Any, xr.Variable]] = {}
+    held = data.variables["level"].values.ravel().tolist() if "level" in data.coords else []
+    for key, variable in data.data_vars.variables.items():
+        if "level" in variable.dims:
+            layers[key] = {level: variable.isel(level=i) for i, level in enumerate(held)}
+        elif (
+            held
+            and "level" not in data.dims
+            and key in QUANTITIES
+            and QUANTITIES[str(key)].on_levels
+        ):
+            layers[key] = {held[0]: variable}
+    rest = data.drop_vars([*layers, *flat, "level"], errors="ignore")
     for name in flat:
         quantity, level = split_level(name) or ("", 0)
-        layers.setdefault(quantity, []).append(data[name].expand_dims(level=[level]))
-    data = data.drop_vars(flat)
+        layers.setdefault(quantity, {})[level] = data.variables[name]
+    levels = sorted({level for found in layers.values() for level in found})
     stacks = {}
-    for quantity, parts in layers.items():
-        if quantity in data:
-            parts.append(
-                data[quantity].drop_sel(level=[p["level"].item() for p in parts], errors="ignore")
-            )
-        stacks[quantity] = xr.concat(parts, "level", coords="minimal", compat="override").sortby(
-            "level"
-        )
-    rest = data.drop_vars(stacks, errors="ignore")
-    merged = rest.merge(xr.Dataset(stacks), compat="override", join="outer").assign_attrs(
-        data.attrs
-    )
-    merged["level"].attrs = {"units": "hPa", "standard_name": "air_pressure", "positive": "down"}
-    return merged
+    for key, found in layers.items():
+        sizes = {dim: size for layer in found.values() for dim, size in layer.sizes.items()}
+        arrays = {level: layer.set_dims(sizes).data for level, layer in found.items()}
+        gap = next(iter(arrays.values())) * np.float32("nan") if len(found) < len(levels) else None
+        stack = np.stack([arrays.get(level, gap) for level in levels])
+        stacks[key] = xr.Variable(("level", *sizes), stack, next(iter(found.values())).attrs)
+    attrs = {"units": "hPa", "standard_name": "air_pressure", "positive": "down"}
+    return rest.assign_coords(level=("level", levels, attrs)).assign(stacks)

@@ -4,8 +4,7 @@ import math
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field, fields
-from os import PathLike
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -15,73 +14,15 @@ import xarray as xr
 from torch import Tensor, nn
 
 from xdownscale._support import progress_bar
-from xdownscale.errors import InputError, ModelError, choices
-from xdownscale.fields.times import Duration, duration
+from xdownscale.errors import ModelError
 from xdownscale.models import read_tensors, write_tensors
 from xdownscale.training.objectives import Objective
+from xdownscale.training.options import Options
 from xdownscale.training.processes import Processes, training_device
 
 _VALIDATIONS = 30  # spread evenly over the budget
 _FEWEST_STEPS = 10  # between two of them
 _CHECKPOINT_SECONDS = 60
-
-
-@dataclass(frozen=True)
-class Options:
-    """The options that every ``fit`` takes.
-
-    Attributes
-    ----------
-    max_time
-        A budget such as ``"10min"``, or seconds. The learning rate falls to zero within it.
-    max_steps
-        A budget in steps. Unlike one in time, it gives the same weights on every run.
-    patience
-        Stop after this many validations, of about thirty in a budget, without a new best.
-    seed
-        Makes the first weights and the batches repeatable.
-    checkpoint
-        A file that is kept up to date, and resumed from if it exists.
-    accumulate
-        The number of batches whose gradients make one step.
-    mixed_precision
-        Compute the losses in 16-bit floats where that is safe.
-    device
-        Where to train; by default the best one present.
-    progress
-        Whether to show a progress bar.
-    """
-
-    max_time: Duration | float | None = None
-    max_steps: int | None = None
-    patience: int | None = 10
-    seed: int = 0
-    checkpoint: str | PathLike[str] | None = None
-    accumulate: int = 1
-    mixed_precision: bool = False
-    device: Any = None
-    progress: bool = True
-    started: float = field(default_factory=time.monotonic, init=False, repr=False)
-
-    @classmethod
-    def of(cls, options: Mapping[str, Any]) -> "Options":
-        """Check a ``fit`` call's remaining keywords. The time budget runs from this moment."""
-        known = [option.name for option in fields(cls) if option.init]
-        for name in options.keys() - known:
-            raise InputError(f"fit has no option {name!r}. {choices(name, known)}")
-        made = cls(
-            **{key: value for key, value in options.items() if (key, value) != ("seed", None)}
-        )
-        if made.seconds <= 0 or made.accumulate < 1 or (made.max_steps or 0) < 0:
-            raise InputError("max_time, max_steps and accumulate must be positive.")
-        return made
-
-    @property
-    def seconds(self) -> float:
-        """The time budget."""
-        if self.max_time is None:
-            return math.inf
-        return self.max_time if isinstance(self.max_time, int | float) else duration(self.max_time)
 
 
 @dataclass

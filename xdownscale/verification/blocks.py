@@ -4,12 +4,14 @@ Arrays are ``(case, row, column)``; a case is one field, such as one lead of one
 several statistics need is worked out once per block, so they share one pass over the data.
 """
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
+
+from xdownscale.grids.shares import Footprint
 
 Array = np.ndarray
 
@@ -41,8 +43,12 @@ class Reducer(Protocol):
     def weight(self, x: Array) -> Array:
         """The weight of the true values, as exact as a total of float64 values."""
 
+    def packed(self, x: Array) -> Array:
+        """Truth values in the form that :meth:`total` adds fastest. Bitwise logic still holds."""
+        return x
 
-class OverCases:
+
+class OverCases(Reducer):
     """Adds over cases, and keeps each cell: the result is ``(1, row, column)``."""
 
     #: The most cases in a block, so that counts fit in a byte and float32 sums stay accurate.
@@ -59,7 +65,7 @@ class OverCases:
     weight = count
 
 
-class OverDomain:
+class OverDomain(Reducer):
     """Adds over all cells with ``weights``, and keeps each case: the result is ``(case, 1, 1)``."""
 
     def __init__(self, weights: Array) -> None:
@@ -72,9 +78,9 @@ class OverDomain:
     def total(self, x: Array, y: Array | None = None) -> Array:
         if y is not None:
             x = x * y
-        if x.dtype == bool and self._by_row is not None:
-            # On a regular grid a row's cells weigh the same, so counting bits is enough.
-            rows = np.bitwise_count(np.packbits(x, axis=-1)).sum(axis=-1, dtype=np.uint32)
+        x = self.packed(x) if x.dtype == bool else x
+        if x.dtype == np.uint8 and self._by_row is not None:
+            rows = np.bitwise_count(x.view(np.uint64)).sum(axis=-1, dtype=np.uint32)
             return np.vecdot(rows, self._by_row)[:, None, None]
         # Only one row at a time is added in the data's own precision.
         if x.dtype == np.float64:
@@ -82,6 +88,14 @@ class OverDomain:
         else:
             rows = np.vecdot(x.astype(np.float32, copy=False), self._single)
         return rows.sum(axis=1, dtype=np.float64)[:, None, None]
+
+    def packed(self, x: Array) -> Array:
+        if self._by_row is None:
+            return x
+        # On a regular grid a row's cells weigh the same, so counting bits is enough.
+        bits = np.zeros((*x.shape[:-1], -(-x.shape[-1] // 64) * 8), np.uint8)
+        bits[..., : -(-x.shape[-1] // 8)] = np.packbits(x, axis=-1)
+        return bits
 
     def count(self, x: Array) -> Array:
         x = x if self._counted is None else x & self._counted
@@ -94,7 +108,7 @@ class OverDomain:
         return self.total(x.astype(np.float64))
 
 
-class OverRegions:
+class OverRegions(Reducer):
     """Adds with a sparse ``(region, cell)`` matrix: the result is ``(case, 1, region)``."""
 
     def __init__(self, weights: Any) -> None:
@@ -188,3 +202,13 @@ class Block:
     def votes(self, threshold: float) -> Array:
         """How many members reach ``threshold``."""
         return (self.members >= threshold).sum(axis=1, dtype=np.int32)
+
+
+def sparse_shares(footprints: Collection[Footprint], weights: np.ndarray) -> Any:
+    """A ``(region, cell)`` matrix of each cell's weight times its share inside the region."""
+    from scipy import sparse
+
+    cells = np.concatenate([part.cells for part in footprints])
+    values = np.concatenate([part.share for part in footprints]) * weights.flat[cells]
+    starts = np.cumsum([0, *(part.cells.size for part in footprints)])
+    return sparse.csr_array((values, cells, starts), (len(footprints), weights.size)).tocsc()

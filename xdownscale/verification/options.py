@@ -9,15 +9,14 @@ import numpy as np
 import xarray as xr
 
 from xdownscale.errors import InputError, MissingVariableError, UnitsError, choices
-from xdownscale.fields.quantities import QUANTITIES, identify
+from xdownscale.fields.quantities import QUANTITIES, WET, identify
 from xdownscale.fields.units import value_in
+from xdownscale.standard.space import Space
 from xdownscale.verification import spectra
 from xdownscale.verification import statistics as st
 from xdownscale.verification.blocks import Settings
 from xdownscale.verification.scores import Definition, Score, look_up
-from xdownscale.verification.space import Space
 
-WET = 0.1  # mm in the variable's interval
 _NEIGHBOURHOODS = (1, 3, 9, 27)
 _QUANTILES = (0.1, 0.5, 0.9, 0.99)
 

@@ -10,15 +10,15 @@ import xarray as xr
 from xdownscale.errors import GridError, InputError, MissingVariableError, UnitsError
 from xdownscale.fields import intervals, times
 from xdownscale.fields.quantities import QUANTITIES
+from xdownscale.fields.times import TIME_DIMS
 from xdownscale.standard.align import align, match_points
 from xdownscale.standard.containers import float_type
 from xdownscale.standard.regrid import regrid
+from xdownscale.standard.space import Space, field_names, with_neighbours_adjacent
 from xdownscale.standard.standardize import standard_dataset
-from xdownscale.verification.space import Space, with_neighbours_adjacent
 from xdownscale.verification.summation import Fields
 
 Input = xr.Dataset | xr.DataArray
-TIME_DIMS = ("init_time", "time", "lead_time")
 CYCLES = ("season", "month", "dayofyear", "hour")
 
 
@@ -42,62 +42,6 @@ def read_inputs(inputs: Mapping[str, Input]) -> tuple[dict[str, xr.Dataset], lis
             "standardize(names=...), or make daily extremes with accumulate('1D')."
         )
     return standard, common
-
-
-def provenance(inputs: Mapping[str, xr.Dataset]) -> dict[str, str]:
-    """What a result repeats of its inputs: their histories, and what their members stand for."""
-    lines, notes = [], []
-    for label, data in inputs.items():
-        # A DataArray's history is among its own attributes.
-        found = (one.attrs["history"] for one in (data, *data.values()) if "history" in one.attrs)
-        prefix = f"{label}: " if len(inputs) > 1 else ""
-        lines += [prefix + line for line in str(next(found, "")).splitlines()]
-        if "member" in data.coords and "comment" in data["member"].attrs:
-            notes.append(str(data["member"].attrs["comment"]))
-    comment = {"comment": " ".join(dict.fromkeys(notes))} if notes else {}
-    return {"history": "\n".join(lines), **comment}
-
-
-def field_names(data: xr.Dataset) -> list[str]:
-    """The variables that vary in space and time: not terrain, masks or metadata."""
-    space = set(Space.of(data).dims)
-    timed = set(TIME_DIMS) & set(data.dims)
-    return [
-        str(name)
-        for name, variable in data.data_vars.items()
-        if variable.dtype.kind in "iuf"
-        and name != "elevation"
-        and not (str(name).endswith("_coverage") and str(name).removesuffix("_coverage") in data)
-        and variable.ndim + len(space) > 0
-        and space <= set(variable.dims)
-        and (not timed or timed & set(variable.dims))
-    ]
-
-
-def with_terrain(data: xr.Dataset) -> xr.Dataset:
-    """``data`` with any elevation as a coordinate, so that it follows each variable to a map."""
-    return data.set_coords({"elevation"} & set(data.data_vars))
-
-
-def intervals_held(data: xr.Dataset) -> list[str]:
-    """The names of the interval coordinates."""
-    return [key for name in data for key in intervals.interval_names(name) if key in data.coords]
-
-
-def along_too(array: xr.DataArray, dim: Hashable) -> xr.Variable:
-    """The bare variable, with a first dimension ``dim`` of length one unless it has that one."""
-    return array.variable if dim in array.dims else array.variable.set_dims([dim, *array.dims])
-
-
-def with_time_axis(data: xr.Dataset) -> xr.Dataset:
-    """Dated data with a time dimension, even where a single step was selected."""
-    axis = str(times.time_axis(data))
-    if axis in data.dims:
-        return data
-    fields = {name: along_too(data[name], axis) for name in field_names(data)}
-    along = [axis, *intervals_held(data), *{"valid_time"} & set(data.coords)]
-    coords = {key: along_too(data[key], axis) for key in along}
-    return data.assign_coords(coords).assign(fields)
 
 
 @dataclass(frozen=True)

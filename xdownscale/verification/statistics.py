@@ -98,8 +98,10 @@ def agreeing(block: Block) -> Sums:
 @_statistic(3, "threshold")
 def contingency(block: Block) -> Sums:
     """Hits, misses and false alarms."""
+    pack = block.reducer.packed
+    valid = pack(block.mask.valid)
     for threshold in block.along("threshold"):
-        forecast, observed = block.events(threshold)
+        forecast, observed = (pack(x >= threshold) & valid for x in (block.forecast, block.truth))
         hits = forecast & observed
         yield from (block.total(hits), block.total(observed ^ hits), block.total(forecast ^ hits))
 

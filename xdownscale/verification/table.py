@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -79,13 +79,20 @@ def scorecard(scores: xr.Dataset) -> pd.DataFrame:
     counts = [variable for variable in shown.values() if variable.attrs["score"] == "count"]
     kept = list(dict.fromkeys(dim for count in counts for dim in count.dims))
     rows: dict[tuple[str, ...], dict[str, Any]] = {}
-    for name in shown:
+    labels = {dim: [label(value) for value in scores[dim].values] for dim in kept}
+    for name, score in shown.items():
+        units = score.attrs.get("units", "1")
+        title = score.attrs["score"] + (f" ({units})" if units != "1" else "")
+        for dim in set(score.dims) - {*labels, "forecast"}:
+            labels[dim] = [describe(point) for point in scores[dim]]
         for column, variable in _columns(scores, name):
-            for position in np.ndindex(variable.shape):
-                at = dict(zip(variable.dims, position, strict=True))
-                value = variable.values[position].item()
-                row = rows.setdefault(_row(scores, scores[name], at, kept), {})
-                row[column] = value if isinstance(value, int) else float(f"{value:.4g}")
+            for position, value in np.ndenumerate(variable.values):
+                at = {dim: labels[dim][i] for dim, i in zip(variable.dims, position, strict=True)}
+                words = " ".join([title, *(at[dim] for dim in at if dim not in kept)])
+                row = rows.setdefault(
+                    (score.attrs["quantity"], words, *(at.get(dim, "") for dim in kept)), {}
+                )
+                row[column] = int(value) if variable.dtype.kind in "iu" else float(f"{value:.4g}")
     columns = list(dict.fromkeys(column for row in rows.values() for column in row))
     index = pd.MultiIndex.from_tuples(list(rows), names=["variable", "score", *map(str, kept)])
     cells = [[row.get(column, "") for column in columns] for row in rows.values()]
@@ -105,16 +112,6 @@ def _columns(scores: xr.Dataset, name: str) -> Iterator[tuple[str, xr.Variable]]
                     variable = scores[name + suffix].variable
                     heading = kinds[suffix].format(label).strip() or "forecast"
                     yield heading, variable.isel(forecast=number, missing_dims="ignore")
-
-
-def _row(
-    scores: xr.Dataset, score: xr.DataArray, at: dict[Hashable, int], kept: list[Hashable]
-) -> tuple[str, ...]:
-    units = score.attrs.get("units", "1")
-    words = [score.attrs["score"], *([f"({units})"] if units != "1" else [])]
-    words += [describe(scores[dim][at[dim]]) for dim in at if dim not in kept]
-    labels = (label(scores[dim].values[at[dim]]) if dim in at else "" for dim in kept)
-    return score.attrs["quantity"], " ".join(words), *labels
 
 
 def describe(point: xr.DataArray) -> str:

@@ -9,24 +9,19 @@ import xarray as xr
 
 from xdownscale.errors import InputError
 from xdownscale.fields import times
-from xdownscale.fields.history import with_history
+from xdownscale.fields.history import provenance, with_history
+from xdownscale.grids.shares import region_footprints
 from xdownscale.standard.align import match_points
 from xdownscale.standard.containers import as_dataset
 from xdownscale.standard.coordinates import standard_coordinates
+from xdownscale.standard.space import Space, with_terrain
+from xdownscale.verification.blocks import sparse_shares
 from xdownscale.verification.evaluation import MIN_BLOCKS, Evaluation
 from xdownscale.verification.grouping import By, group_cases, time_blocks
 from xdownscale.verification.labelling import Labeller
 from xdownscale.verification.options import Request
-from xdownscale.verification.pairing import (
-    Input,
-    Pairing,
-    pair,
-    provenance,
-    read_inputs,
-    with_terrain,
-)
+from xdownscale.verification.pairing import Input, Pairing, pair, read_inputs
 from xdownscale.verification.scores import Score
-from xdownscale.verification.space import Space, region_footprints, sparse_shares
 
 
 def verify(

@@ -15,8 +15,7 @@ from xdownscale.errors import (
     TooLargeError,
     choices,
 )
-from xdownscale.fields.quantities import CHANNELS
-from xdownscale.forecasting.channels import standard_name
+from xdownscale.fields.quantities import CHANNELS, standard_name
 from xdownscale.forecasting.forecast import MARGIN
 from xdownscale.grids.regions import Region
 from xdownscale.models.downloads import CACHE_VARIABLE, cache_folder, download, is_sound

@@ -14,9 +14,8 @@ from xdownscale.fields import times
 from xdownscale.fields.history import with_history
 from xdownscale.fields.humidity import relative_humidity
 from xdownscale.fields.intervals import interval_coords
-from xdownscale.fields.quantities import QUANTITIES, split_level
+from xdownscale.fields.quantities import QUANTITIES, quantity_of, split_level
 from xdownscale.fields.times import DAY, HOUR, Duration, Seconds
-from xdownscale.forecasting.channels import quantity_of
 from xdownscale.grids.regions import Region
 from xdownscale.io import combining
 from xdownscale.io.opening import open_dataset

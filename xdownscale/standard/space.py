@@ -1,20 +1,21 @@
 """The points of a variable as rows and columns, which is how the kernels see any layout."""
 
 import math
-from collections.abc import Collection, Hashable, Mapping
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from xdownscale._support import require
-from xdownscale.errors import GridError
+from xdownscale.errors import (
+    GridError,
+)
+from xdownscale.fields.times import TIME_DIMS
 from xdownscale.grids import sphere
 from xdownscale.grids.grid import Grid
-from xdownscale.grids.regions import Region
-from xdownscale.grids.shares import Footprint, footprint, named_regions
-from xdownscale.standard.containers import Data, grid_mapping
+from xdownscale.grids.projections import find_crs
+from xdownscale.standard.containers import Data
 
 
 @dataclass(frozen=True)
@@ -82,41 +83,12 @@ class Space:
     def coords(self, data: xr.Dataset | xr.DataArray) -> dict[Hashable, Any]:
         """The coordinates of ``data`` that lie along these dimensions."""
         held = data.coords.variables.items()
-        scalars = ("lat", "lon", "station", grid_mapping(data.coords.to_dataset()))
+        scalars = ("lat", "lon", "station", find_crs(data.coords.variables))
         return {
             key: variable
             for key, variable in held
             if set(variable.dims) <= set(self.dims) and (variable.dims or key in scalars)
         }
-
-
-def region_footprints(grid: Grid, regions: Any) -> dict[Hashable, Footprint]:
-    """The cells under each region, by name. Some may have none, but not all."""
-    found = {name: footprint(grid, region) for name, region in named_regions(regions).items()}
-    if not any(part.cells.size for part in found.values()):
-        raise GridError(
-            f"The data ({grid}) lies outside every region. Check that the shapes are for this "
-            "area, and in longitude and latitude."
-        )
-    return found
-
-
-def outlines(regions: Mapping[Hashable, Region]) -> list[Any]:
-    """The shapely outline of each region; that of a box is its edge."""
-    box = require("shapely", "geo").box
-    return [
-        one.outline or box(one.west, one.south, one.east, one.north) for one in regions.values()
-    ]
-
-
-def sparse_shares(footprints: Collection[Footprint], weights: np.ndarray) -> Any:
-    """A ``(region, cell)`` matrix of each cell's weight times its share inside the region."""
-    from scipy import sparse
-
-    cells = np.concatenate([part.cells for part in footprints])
-    values = np.concatenate([part.share for part in footprints]) * weights.flat[cells]
-    starts = np.cumsum([0, *(part.cells.size for part in footprints)])
-    return sparse.csr_array((values, cells, starts), (len(footprints), weights.size)).tocsc()
 
 
 def with_neighbours_adjacent(data: Data) -> Data:
@@ -129,3 +101,35 @@ def with_neighbours_adjacent(data: Data) -> Data:
         if not ((steps == 1) | (axis.periodic & (steps == axis.size - 1))).all():
             data = data.isel({dim: axis.order})
     return data
+
+
+def timeless(data: xr.DataArray | xr.Dataset, dims: Any) -> dict[Any, xr.Variable]:
+    """The coordinates that say where the points along ``dims`` are, and nothing about time."""
+    crs = find_crs(data.coords.variables)
+    return {
+        name: coordinate.compute()
+        for name, coordinate in data.coords.variables.items()
+        if set(coordinate.dims) <= set(dims)
+        and (coordinate.ndim or name in ("lat", "lon", "elevation", "station") or name == crs)
+    }
+
+
+def field_names(data: xr.Dataset) -> list[str]:
+    """The variables that vary in space and time: not terrain, masks or metadata."""
+    space = set(Space.of(data).dims)
+    timed = set(TIME_DIMS) & set(data.dims)
+    return [
+        str(name)
+        for name, variable in data.data_vars.items()
+        if variable.dtype.kind in "iuf"
+        and name != "elevation"
+        and not (str(name).endswith("_coverage") and str(name).removesuffix("_coverage") in data)
+        and variable.ndim + len(space) > 0
+        and space <= set(variable.dims)
+        and (not timed or timed & set(variable.dims))
+    ]
+
+
+def with_terrain(data: xr.Dataset) -> xr.Dataset:
+    """``data`` with any elevation as a coordinate, so that it follows each variable to a map."""
+    return data.set_coords({"elevation"} & set(data.data_vars))

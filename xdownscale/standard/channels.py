@@ -1,29 +1,17 @@
 """Single fields by flat name, such as ``t2m`` or ``t850``, as networks take and give them."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 import xarray as xr
 
 from xdownscale.errors import GridError, InputError, MissingVariableError, choices
 from xdownscale.fields.humidity import relative_humidity
-from xdownscale.fields.quantities import QUANTITIES, identify, split_level
+from xdownscale.fields.quantities import QUANTITIES, quantity_of, split_level
 from xdownscale.grids.grid import Grid
 from xdownscale.standard.align import match_points
 from xdownscale.standard.standardize import standard_dataset
-
-
-def standard_name(name: str) -> str:
-    """The standard or flat spelling of a name (``u10m`` is ``u10``); an unknown one as it is."""
-    if flat := split_level(name):
-        return f"{flat[0]}{flat[1]}"
-    return identify(name, {}, on_levels=False) or identify(name, {}, on_levels=True) or name
-
-
-def quantity_of(name: str) -> str:
-    """``t`` for ``t850``; any other name as it is."""
-    return (split_level(name) or (name,))[0]
 
 
 def expand(names: Iterable[str], offered: Sequence[str], model: str) -> tuple[str, ...]:
@@ -76,11 +64,12 @@ def pick(data: xr.Dataset, name: str) -> xr.DataArray | None:
         return None
     quantity, level = flat
     if quantity in data and "level" in data[quantity].coords:
-        layers = data[quantity] if data["level"].ndim else data[quantity].expand_dims("level")
-        if level in layers["level"].values:
-            layer = layers.sel(level=level, drop=True).compute()
+        rows = np.flatnonzero(data.variables["level"].values == level)
+        if rows.size:
+            layer = data[quantity].isel(level=rows[0], drop=True, missing_dims="ignore")
+            layer = (layer if data.variables["level"].ndim else layer.drop_vars("level")).compute()
             # Quantities share `level`, and are padded where they lack one.
-            if layer.notnull().any():
+            if not np.isnan(layer.values).all():
                 return layer
     if quantity == "r":
         q, t = pick(data, f"q{level}"), pick(data, f"t{level}")
@@ -116,9 +105,9 @@ def read_channels(
             "model='persistence'."
         )
     values = np.empty((len(names), grid.sizes["lat"], grid.sizes["lon"]), np.float32)
-    for channel, (name, field) in zip(values, fields.items(), strict=True):
-        assert field is not None
-        channel[...] = on_grid(field, grid, model)
+    placed = _placed({k: field for k, field in fields.items() if field is not None}, grid, model)
+    for channel, name in zip(values, names, strict=True):
+        channel[...] = placed[name]
         if gaps := channel.size - np.count_nonzero(np.isfinite(channel)):
             raise InputError(
                 f"{name!r} is missing at {gaps} of {channel.size} points. {model} needs complete "
@@ -129,15 +118,26 @@ def read_channels(
 
 def on_grid(field: xr.DataArray, grid: xr.Dataset, model: str) -> np.ndarray:
     """The values of one field, (lat, lon), in the order of the model's grid."""
-    theirs = Grid.of(field)
-    others = [dim for dim in field.dims if dim not in theirs.dims]
-    if several := [dim for dim in others if field.sizes[dim] > 1]:
-        raise InputError(
-            f"{field.name!r} varies along {several}; {model} starts from a single field. "
-            f"Select one, as in data.isel({several[0]}=0)."
-        )
+    return _placed({str(field.name): field}, grid, model)[str(field.name)]
+
+
+def _placed(
+    fields: Mapping[str, xr.DataArray], grid: xr.Dataset, model: str
+) -> dict[str, np.ndarray]:
+    first = next(iter(fields.values()))
+    theirs, single = Grid.of(first), {}
+    for name, field in fields.items():
+        others = [dim for dim in field.dims if dim not in theirs.dims]
+        if several := [dim for dim in others if field.sizes[dim] > 1]:
+            raise InputError(
+                f"{field.name!r} varies along {several}; {model} starts from a single field. "
+                f"Select one, as in data.isel({several[0]}=0)."
+            )
+        single[name] = field.variable.squeeze(others)
     try:
-        return match_points(field.squeeze(others, drop=True), grid).transpose("lat", "lon").values
+        points = {key: first.coords.variables[key] for key in ("lat", "lon")}
+        matched = match_points(xr.Dataset(single, points), grid).variables
+        return {name: matched[name].transpose("lat", "lon").values for name in fields}
     except GridError:
         lat, lon = grid["lat"].values, grid["lon"].values
         raise GridError(

@@ -8,9 +8,12 @@ import xarray as xr
 
 from xdownscale.errors import MissingVariableError
 from xdownscale.fields import times
+from xdownscale.fields.intervals import intervals_held
+from xdownscale.fields.times import TIME_DIMS
+from xdownscale.standard.containers import along_too, float_type, is_lazy
+from xdownscale.standard.space import field_names
 
 SAMPLE = "time"
-TIME_DIMS = ("init_time", "time", "lead_time")
 
 
 def timed(data: xr.Dataset) -> list[str]:
@@ -56,3 +59,22 @@ def unsampled(flat: xr.Variable, like: xr.DataArray) -> xr.Variable:
     dims = [dim for dim in like.dims if dim in TIME_DIMS]
     values = flat.data.reshape((*(like.sizes[dim] for dim in dims), *flat.shape[1:]))
     return xr.Variable((*dims, *flat.dims[1:]), values)
+
+
+def whole_series(data: xr.Variable) -> xr.Variable:
+    """The data as floats, with all its times in each chunk."""
+    data = data.astype(float_type(data), copy=False)
+    if is_lazy(data.data) and len(data.chunksizes[SAMPLE]) > 1:
+        return data.chunk({dim: -1 if dim == SAMPLE else "auto" for dim in data.dims})
+    return data
+
+
+def with_time_axis(data: xr.Dataset) -> xr.Dataset:
+    """Dated data with a time dimension, even where a single step was selected."""
+    axis = str(times.time_axis(data))
+    if axis in data.dims:
+        return data
+    fields = {name: along_too(data[name], axis) for name in field_names(data)}
+    along = [axis, *intervals_held(data), *{"valid_time"} & set(data.coords)]
+    coords = {key: along_too(data[key], axis) for key in along}
+    return data.assign_coords(coords).assign(fields)
