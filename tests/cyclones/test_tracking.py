@@ -41,7 +41,8 @@ def test_storage_does_not_matter(tmp_path):
     tracks = track_cyclones(other.rename(lat="latitude").chunk(time=3, lon=20))
     xr.testing.assert_allclose(tracks, track_cyclones(data))
     tracks.to_netcdf(tmp_path / "tracks.nc")
-    xr.testing.assert_equal(xr.load_dataset(tmp_path / "tracks.nc"), tracks)
+    saved = xr.load_dataset(tmp_path / "tracks.nc")
+    xr.testing.assert_equal(saved, tracks.set_coords(["lat", "lon"]))  # as CF has trajectories
 
 
 def test_a_grid_with_two_dimensional_coordinates():

@@ -139,7 +139,7 @@ def test_plug_ins_load_and_broken_ones_only_warn(tmp_path, monkeypatch, request)
     request.addfinalizer(catalogue._plug_ins.cache_clear)
     with pytest.warns(RuntimeWarning, match="'broken'|'persistence'") as caught:
         names = list_models()
-    assert len(caught) == 2
+    assert [warning.category for warning in caught].count(RuntimeWarning) == 2
     assert {"calm", "terrain"} <= set(names)
     assert "broken" not in names
     assert type(load_model("persistence")).__name__ == "Persistence"

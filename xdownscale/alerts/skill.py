@@ -9,7 +9,7 @@ from xdownscale.alerts.rules import SEVERITIES, UNKNOWN
 from xdownscale.alerts.table import checked
 from xdownscale.errors import GridError, InputError, IntervalError
 from xdownscale.fields import times
-from xdownscale.fields.history import with_history
+from xdownscale.fields.conventions import finished
 from xdownscale.standard.align import match_points
 from xdownscale.standard.windows import Windows
 
@@ -72,8 +72,8 @@ def verify_warnings(warnings: xr.Dataset, observed: xr.Dataset) -> xr.Dataset:
         variable.attrs = {"long_name": _LONG_NAMES[str(key)], "units": units}
     kept = {k: v for k, v in warnings.coords.variables.items() if set(v.dims) <= set(result.dims)}
     kept.pop("outline", None)
-    attrs = with_history(warnings.attrs, "verify_warnings")
-    return result.assign_coords(kept).assign_attrs(attrs).transpose("rule", "severity", ...)
+    result = result.assign_coords(kept).transpose("rule", "severity", ...)
+    return finished(result, warnings.attrs, "verify_warnings")
 
 
 def _same_places(observed: xr.Dataset, warnings: xr.Dataset) -> xr.Dataset:

@@ -12,7 +12,8 @@ from xdownscale.alerts.rolling import Rolled, on_timeline, roll
 from xdownscale.alerts.rules import LEVELS, ROUNDING, SEVERITIES, UNKNOWN, Rule
 from xdownscale.errors import InputError
 from xdownscale.fields import times
-from xdownscale.fields.history import provenance, with_history
+from xdownscale.fields.conventions import finished
+from xdownscale.fields.history import provenance
 from xdownscale.grids.regions import Region, outlines
 from xdownscale.grids.shares import Footprint, named_regions, region_footprints
 from xdownscale.standard.containers import elementwise
@@ -108,7 +109,7 @@ def warn(
         result.variables[name].attrs = dict(_ATTRS[name])
         if result[name].dtype.kind == "M":  # dask cannot infer these, and NaT needs floats
             result.variables[name].encoding = {"units": "seconds since 1970-01-01", "dtype": "f8"}
-    result.attrs = with_history(provenance({"": dataset}), f"warn, {len(listed)} rule(s)")
+    result = finished(result, provenance({"": dataset}), f"warn, {len(listed)} rule(s)")
     return result.transpose("rule", "severity", ..., axis, *(["region"] if areas else space.dims))
 
 

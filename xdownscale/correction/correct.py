@@ -9,9 +9,10 @@ import xarray as xr
 from xdownscale.correction.mapping import TABLE
 from xdownscale.correction.quantile_mapping import QuantileMapping
 from xdownscale.errors import GridError, IntervalError, MissingVariableError
+from xdownscale.fields.conventions import finished
 from xdownscale.fields.coverage import coverage, require_alike
 from xdownscale.fields.dates import Dates
-from xdownscale.fields.history import global_attrs, with_history
+from xdownscale.fields.history import global_attrs
 from xdownscale.fields.intervals import drop_unused_intervals
 from xdownscale.models import resolve
 from xdownscale.standard.align import match_points
@@ -71,8 +72,7 @@ def correct(data: Data, model: QuantileMapping | str | PathLike[str]) -> Data:
         result["t2m_min"] = low.copy(data=low.where(~crossed, high).data)
         result["t2m_max"] = high.copy(data=high.where(~crossed, low).data)
     step = f"correct, {mapping.method} by {mapping.group}, {mapping.describe()}"
-    result.attrs = with_history(global_attrs(data), step)
-    return like_input(result, data)
+    return like_input(finished(result, global_attrs(data), step), data)
 
 
 def _tables_for(variable: xr.DataArray, tables: xr.Dataset) -> xr.Dataset:

@@ -12,7 +12,7 @@ from xdownscale.cyclones.geometry import distance
 from xdownscale.cyclones.tracks import Fixes, checked, known_at, stamps_of, time_dim
 from xdownscale.errors import InputError, IntervalError
 from xdownscale.fields import times
-from xdownscale.fields.history import with_history
+from xdownscale.fields.conventions import finished
 from xdownscale.grids.axis import Array
 from xdownscale.grids.sphere import unit_vectors
 
@@ -107,15 +107,14 @@ def verify_tracks(tracks: xr.Dataset | Mapping[str, xr.Dataset], best: xr.Datase
         ("storms", shared.any(1).sum(0), "storms"),
     ):
         fields[name] = "lead_time", values, {"long_name": words, "units": "1"}
-    result = xr.Dataset(
-        fields, {"forecast": list(map(str, named))}, with_history({}, "verify_tracks")
-    )
+    result = xr.Dataset(fields, {"forecast": list(map(str, named))})
     result = result if several else result.isel(forecast=0, drop=True)
-    return (
+    result = (
         result.assign_coords(lead_time=first["lead_time"])
         if forecast
         else result.squeeze("lead_time")
     )
+    return finished(result, {}, "verify_tracks")
 
 
 def _common(rivals: list[xr.Dataset]) -> list[xr.Dataset]:

@@ -6,7 +6,7 @@ import xarray as xr
 from xdownscale.cyclones.geometry import between, distance
 from xdownscale.cyclones.tracks import checked, time_dim
 from xdownscale.errors import InputError
-from xdownscale.fields.history import with_history
+from xdownscale.fields.conventions import finished
 from xdownscale.fields.units import value_in
 from xdownscale.grids import sphere
 from xdownscale.grids.axis import Array
@@ -67,9 +67,10 @@ def strike_probability(
         hits[*index] += struck
     hits = np.where(np.isnan(points[0]), np.nan, hits / sizes["member"])
     words = f"probability of a centre within {reach:g} km"
-    attrs = with_history(tracks.attrs, "strike_probability") | {"long_name": words, "units": "1"}
+    attrs = {"long_name": words, "units": "1"}
     coords = spatial_coords(target, grid) | {d: tracks.variables[d] for d in kept if d in tracks}
-    return xr.DataArray(hits, coords, (*kept, *grid.dims), "strike_probability", attrs)
+    result = xr.DataArray(hits, coords, (*kept, *grid.dims), "strike_probability", attrs)
+    return finished(result, tracks.attrs, "strike_probability")
 
 
 def _dense(where: Array, spacing: float) -> Array:

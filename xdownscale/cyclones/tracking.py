@@ -14,7 +14,7 @@ from xdownscale.cyclones.reading import Weather
 from xdownscale.cyclones.tracks import ATTRS, checked, interpolate, known_at
 from xdownscale.errors import InputError
 from xdownscale.fields import times
-from xdownscale.fields.history import with_history
+from xdownscale.fields.conventions import finished
 from xdownscale.fields.units import value_in
 from xdownscale.grids import sphere
 from xdownscale.grids.axis import Array
@@ -99,9 +99,13 @@ def track_cyclones(
     result = _dataset(cases, weather)
     if isinstance(known, xr.Dataset) and "name" in known.variables and result.sizes["storm"]:
         result.coords["name"] = known["name"].sel(storm=result["storm"]).variable
+    places = " ".join(
+        ["lat", "lon", *(str(key) for key in result.coords if key not in result.dims)]
+    )
+    for name in result.data_vars.keys() - {"lat", "lon"}:
+        result.variables[name].encoding["coordinates"] = places
     how = "from known positions" if start is not None else f"at least {depth / 100:g} hPa deep"
-    result.attrs = with_history({"history": data.attrs.get("history")}, f"track_cyclones, {how}")
-    return result
+    return finished(result, {"history": data.attrs.get("history")}, f"track_cyclones, {how}")
 
 
 def _known(start: Any) -> Any:

@@ -9,9 +9,9 @@ from xdownscale.cyclones.following import LONGEST_GAP
 from xdownscale.cyclones.geometry import between
 from xdownscale.errors import InputError, UnitsError
 from xdownscale.fields import times
+from xdownscale.fields.conventions import LAT_ATTRS, LON_ATTRS
 from xdownscale.fields.quantities import QUANTITIES
 from xdownscale.grids.axis import Array
-from xdownscale.grids.spacing import LAT_ATTRS, LON_ATTRS
 from xdownscale.grids.sphere import unit_vectors
 from xdownscale.standard.values import read_units
 

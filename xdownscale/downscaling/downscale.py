@@ -15,7 +15,7 @@ from xdownscale.downscaling.method import Method, Request
 from xdownscale.downscaling.scene import place
 from xdownscale.downscaling.surface import Surface, on_grid, read_heights, read_surface
 from xdownscale.errors import GridError, MissingVariableError
-from xdownscale.fields.history import with_history
+from xdownscale.fields.conventions import finished
 from xdownscale.fields.intervals import drop_unused_intervals
 from xdownscale.fields.quantities import QUANTITIES, TEMPERATURES
 from xdownscale.grids.grid import Grid
@@ -118,8 +118,7 @@ def downscale(
         result = cut(result, area)
         result = result if area.outline is None else mask(result, area)
     step = f"downscale with {method.describe()}{ensemble_words(members, seed)}"
-    result.attrs = with_history(dataset.attrs, step)
-    return like_input(result, data)
+    return like_input(finished(result, dataset.attrs, step), data)
 
 
 def read_coarse(data: xr.Dataset | xr.DataArray) -> tuple[xr.Dataset, Grid, list[str]]:

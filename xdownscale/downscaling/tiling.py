@@ -16,7 +16,7 @@ from xdownscale.grids.grid import Grid
 from xdownscale.networks.noise import mix
 from xdownscale.networks.tile import Tile
 
-_SIDE, _CELLS = 512, 96  # the most fine points, and coarse cells, along a tile's side
+_SIDE, _CELLS = 768, 128  # the most fine points, and coarse cells, along a tile's side
 _VALUES = 1 << 22  # fine values worked on at a time
 Box = tuple[slice, slice]
 

@@ -9,6 +9,7 @@ import xarray as xr
 from xdownscale.errors import MissingVariableError
 from xdownscale.extremes import pareto
 from xdownscale.extremes.series import checked_periods, period_coordinate
+from xdownscale.fields.conventions import finished
 from xdownscale.fields.units import value_in
 from xdownscale.grids.axis import Array
 from xdownscale.standard.align import match_points
@@ -40,7 +41,7 @@ def exceedance_probability(tail: xr.Dataset, value: float | str | xr.DataArray) 
     name = _name(tail)
     chance = _evaluate(_chance, _level(value, tail, name), tail, name)
     attrs = {"long_name": f"probability that {name} passes the value", "units": "1"}
-    return chance.rename(f"{name}_probability").assign_attrs(attrs)
+    return _labelled(chance.rename(f"{name}_probability"), attrs, tail, "exceedance_probability")
 
 
 def risk_ratio(tail: xr.Dataset, value: float | str | xr.DataArray) -> xr.DataArray:
@@ -64,7 +65,8 @@ def risk_ratio(tail: xr.Dataset, value: float | str | xr.DataArray) -> xr.DataAr
     level = _level(value, tail, name)
     now, usual = (_evaluate(_chance, level, tail, key) for key in (name, f"{name}_climate"))
     ratio = (now / usual.where(usual > 0)).rename(f"{name}_risk_ratio")
-    return ratio.assign_attrs(long_name=f"risk ratio of {name} against climatology", units="1")
+    attrs = {"long_name": f"risk ratio of {name} against climatology", "units": "1"}
+    return _labelled(ratio, attrs, tail, "risk_ratio")
 
 
 def conditional_return_levels(tail: xr.Dataset, periods: float | Sequence[float]) -> xr.DataArray:
@@ -94,7 +96,15 @@ def conditional_return_levels(tail: xr.Dataset, periods: float | Sequence[float]
         "long_name": f"conditional return level of {name}",
         "units": described.get("units", "1"),
     }
-    return levels.transpose("return_period", ...).rename(name).assign_attrs(attrs)
+    levels = levels.transpose("return_period", ...).rename(name).assign_coords(return_period=years)
+    return _labelled(levels, attrs, tail, "conditional_return_levels")
+
+
+def _labelled(
+    result: xr.DataArray, attrs: dict[str, str], tail: xr.Dataset, step: str
+) -> xr.DataArray:
+    result = result.assign_coords({k: v for k, v in tail.coords.items() if k in result.coords})
+    return finished(result.drop_attrs(deep=False).assign_attrs(attrs), tail.attrs, step)
 
 
 def _name(tail: xr.Dataset) -> str:

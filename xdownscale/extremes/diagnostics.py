@@ -9,7 +9,8 @@ from xdownscale.checks import require_shares
 from xdownscale.extremes import pareto, peaks
 from xdownscale.extremes.series import SIGNS, by_rows, read_series, with_points
 from xdownscale.fields import times
-from xdownscale.fields.history import global_attrs, with_history
+from xdownscale.fields.conventions import finished
+from xdownscale.fields.history import global_attrs
 from xdownscale.grids.axis import Array
 
 
@@ -77,4 +78,4 @@ def threshold_diagnostics(
             attrs = {"long_name": key.replace("_", " "), "units": units}
             fields[f"{name}_{key}"] = xr.Variable(("quantile", *part.dims[1:]), part.data, attrs)
     result = with_points(fields, dataset).assign_coords(quantile=list(quantiles))
-    return result.assign_attrs(with_history(global_attrs(data), "threshold_diagnostics"))
+    return finished(result, global_attrs(data), "threshold_diagnostics")

@@ -20,8 +20,9 @@ from xdownscale.extremes.series import (
     with_points,
 )
 from xdownscale.fields import intervals, times
+from xdownscale.fields.conventions import finished
 from xdownscale.fields.coverage import coverage, require_alike
-from xdownscale.fields.history import global_attrs, with_history
+from xdownscale.fields.history import global_attrs
 from xdownscale.fields.units import value_in
 from xdownscale.grids.axis import Array
 from xdownscale.standard.align import match_points
@@ -111,7 +112,7 @@ def return_levels(
     result = with_points(fields, dataset).assign_coords(return_period=period_coordinate(years))
     rule = f"quantile {quantile:g}" if threshold is None else "a given threshold"
     step = f"return_levels, {tail} peaks beyond {rule}, {confidence:.0%} intervals"
-    return result.assign_attrs(with_history(global_attrs(data), step))
+    return finished(result, global_attrs(data), step)
 
 
 def _levels(
@@ -230,7 +231,7 @@ def return_period(data: xr.Dataset | xr.DataArray, levels: xr.Dataset) -> xr.Dat
         result[label] = (years.dims, years.data, attrs)
         moves = zip(intervals.interval_names(name), intervals.interval_names(label), strict=True)
         result = result.rename({old: new for old, new in moves if old in result.coords})
-    result.attrs = with_history(global_attrs(data), "return_period")
+    result = finished(result, global_attrs(data), "return_period")
     return intervals.drop_unused_intervals(result)
 
 

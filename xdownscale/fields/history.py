@@ -5,17 +5,6 @@ from typing import Any
 
 import xarray as xr
 
-from xdownscale._version import __version__
-
-CONVENTIONS = "CF-1.11"
-
-
-def with_history(attrs: Mapping[Any, Any], step: str) -> dict[Any, Any]:
-    """Global attributes with ``step`` added to ``history``. No clock time, so reruns are equal."""
-    lines = [str(attrs["history"])] if attrs.get("history") else []
-    history = "\n".join([*lines, f"xdownscale {__version__}: {step}"])
-    return {**attrs, "Conventions": CONVENTIONS, "history": history}
-
 
 def global_attrs(data: xr.DataArray | xr.Dataset) -> dict[Any, Any]:
     """A Dataset's attributes, or the history of a DataArray."""

@@ -6,10 +6,10 @@ import numpy as np
 import xarray as xr
 
 from xdownscale.errors import InputError
+from xdownscale.fields.conventions import LAT_ATTRS, LON_ATTRS
 from xdownscale.fields.times import DAY
 from xdownscale.forecasting.series import Series
 from xdownscale.grids.grid import Grid
-from xdownscale.grids.spacing import LAT_ATTRS, LON_ATTRS
 
 _MOST_PAIRS = 4000
 _YEAR_DAYS = {"360_day": 360, "noleap": 365, "365_day": 365, "all_leap": 366, "366_day": 366}

@@ -12,7 +12,7 @@ from xdownscale._support import progress_bar
 from xdownscale.checks import require_counts
 from xdownscale.errors import InputError, MissingVariableError, ModelError
 from xdownscale.fields import times
-from xdownscale.fields.history import with_history
+from xdownscale.fields.conventions import finished
 from xdownscale.fields.quantities import TEMPERATURES, standard_name
 from xdownscale.forecasting.results import Results
 from xdownscale.forecasting.starts import Starts
@@ -119,8 +119,9 @@ def forecast(
         result = result.chunk(chunks).assign_coords(result.coords)
     ensemble = ensemble_words(members, seed)
     history = {"history": dataset.attrs.get("history")}
-    result.attrs = with_history(history, f"forecast with {forecaster.describe()}{ensemble}")
-    return like_input(result, data)
+    return like_input(
+        finished(result, history, f"forecast with {forecaster.describe()}{ensemble}"), data
+    )
 
 
 def _wanted(

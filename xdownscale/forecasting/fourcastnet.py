@@ -15,12 +15,12 @@ from torch import Tensor
 
 from xdownscale.errors import InputError, ModelError
 from xdownscale.fields import times
+from xdownscale.fields.conventions import LAT_ATTRS, LON_ATTRS
 from xdownscale.fields.intervals import statistic
 from xdownscale.fields.quantities import CHANNELS
 from xdownscale.forecasting.fitting import Dynamics, Recipe, Rollout, fit_dynamics
 from xdownscale.forecasting.series import Series, read_series
 from xdownscale.forecasting.surface import surface_height
-from xdownscale.grids.spacing import LAT_ATTRS, LON_ATTRS
 from xdownscale.models import Forecaster, Run, pick_device
 from xdownscale.models.storage import existing_file
 from xdownscale.networks import afno_checkpoints as checkpoints

@@ -6,13 +6,12 @@ import numpy as np
 import xarray as xr
 
 from xdownscale.errors import GridError, TooLargeError
+from xdownscale.fields.conventions import LAT_ATTRS, LON_ATTRS
 from xdownscale.fields.units import value_in
 from xdownscale.grids.grid import Grid
 from xdownscale.grids.sphere import KM_PER_DEGREE
 
 MAX_POINTS = 500_000_000
-LAT_ATTRS = {"units": "degrees_north", "standard_name": "latitude"}
-LON_ATTRS = {"units": "degrees_east", "standard_name": "longitude"}
 _ANGLES = {"deg": 1, "degree": 1, "degrees": 1, "°": 1, "arcmin": 60, "arcsec": 3600}
 
 

@@ -8,6 +8,7 @@ import xarray as xr
 
 from xdownscale.errors import GridError, InputError, IntervalError, MissingVariableError, choices
 from xdownscale.fields import times
+from xdownscale.fields.conventions import finished
 from xdownscale.fields.quantities import QUANTITIES, quantity_of, standard_name
 from xdownscale.fields.times import Duration
 from xdownscale.io import combining, formats
@@ -95,7 +96,7 @@ def open_dataset(
             f"variables= asks for {absent[0]!r}, which is no known quantity of the files. "
             f"{choices(absent[0], taken)} Say what other variables are with names=."
         )
-    return result if time is None else _at([result], time)[0]
+    return finished(result if time is None else _at([result], time)[0], result.attrs, None)
 
 
 def _read(

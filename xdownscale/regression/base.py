@@ -11,8 +11,9 @@ import xarray as xr
 
 from xdownscale.errors import IntervalError, ModelError
 from xdownscale.fields import times
+from xdownscale.fields.conventions import finished
 from xdownscale.fields.dates import Dates
-from xdownscale.fields.history import global_attrs, with_history
+from xdownscale.fields.history import global_attrs
 from xdownscale.fields.times import TIME_DIMS
 from xdownscale.grids.axis import Array
 from xdownscale.grids.grid import Grid
@@ -233,8 +234,7 @@ def predict(
     result = _labelled(values, fitted, dataset, members)
     step = f"predict with {fitted.describe()}{ensemble_words(members, seed)}"
     step += f", seed {seed}" if fitted.always_random and not members else ""
-    result.attrs = with_history(global_attrs(data), step)
-    return like_input(result, data)
+    return like_input(finished(result, global_attrs(data), step), data)
 
 
 def _evaluate(

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from xdownscale.fields.history import with_history
+from xdownscale.fields.conventions import finished
 from xdownscale.regression.base import Regression, predict
 from xdownscale.regression.record import Record
 from xdownscale.regression.sdsm import SDSM
@@ -108,8 +108,7 @@ def compare_models(
             tables[period] = _joined(dict(zip(("step", "month"), scores, strict=True)), "scale")
     table = _joined(tables, "period")
     fits = ", ".join(f"{label}: {model.describe()}" for label, model in models.items())
-    table.attrs = with_history({}, f"compare_models, {fits}")
-    return table
+    return finished(table, {}, f"compare_models, {fits}")
 
 
 def _paired_truth(record: Record, like: xr.DataArray) -> xr.DataArray:

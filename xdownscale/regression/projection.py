@@ -9,7 +9,7 @@ import xarray as xr
 
 from xdownscale.correction import QuantileMapping, correct
 from xdownscale.errors import GridError, InputError, IntervalError, ModelError
-from xdownscale.fields.history import with_history
+from xdownscale.fields.conventions import finished
 from xdownscale.fields.quantities import TEMPERATURES
 from xdownscale.fields.times import TIME_DIMS
 from xdownscale.grids.grid import Grid
@@ -102,7 +102,7 @@ def project(
     result = _changes(xr.DataArray(table), name, fitted.target.attrs["variable"])
     result = result.assign_coords(source=list(series), scenario=list(scenarios))
     step = f"project, {fitted.describe()}, predictors corrected by {mapping.describe()}"
-    result.attrs = with_history({}, step + (f"; the raw values are {raw}" if raw else ""))
+    result = finished(result, {}, step + (f"; the raw values are {raw}" if raw else ""))
     return result.assign_coords(fitted.target.coords.variables)
 
 

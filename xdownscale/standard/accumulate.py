@@ -8,7 +8,7 @@ import xarray as xr
 
 from xdownscale.errors import IntervalError
 from xdownscale.fields import intervals, times
-from xdownscale.fields.history import with_history
+from xdownscale.fields.conventions import finished
 from xdownscale.fields.times import DAY, HOUR, Duration, Seconds
 from xdownscale.standard.containers import Data, like_input
 from xdownscale.standard.coordinates import with_valid_time
@@ -93,8 +93,7 @@ def accumulate(data: Data, window: Duration, *, day_start: Duration | float | No
                 result = result.assign_coords(intervals.interval_coords(str(key), new, *offsets))
     if axis == "lead_time":
         result = with_valid_time(result)
-    result.attrs = with_history(dataset.attrs, f"accumulate over {window}")
-    return like_input(result, data)
+    return like_input(finished(result, dataset.attrs, f"accumulate over {window}"), data)
 
 
 def _as_series(data: xr.Dataset, axis: str) -> xr.Dataset:

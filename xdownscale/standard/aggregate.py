@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 
 from xdownscale.errors import InputError, choices
-from xdownscale.fields.history import with_history
+from xdownscale.fields.conventions import finished
 from xdownscale.grids.axis import Array
 from xdownscale.grids.grid import Grid
 from xdownscale.grids.shares import Footprint, region_footprints
@@ -65,8 +65,9 @@ def aggregate(data: Data, regions: Any, *, how: str = "mean") -> Data:
     result = on_points(dataset, grid, fields, labels, Grid(np.zeros(1), np.zeros(1), ("region",)))
     if isinstance(data, xr.DataArray):
         result = result.set_coords([name for name in fields if name not in dataset])
-    result.attrs = with_history(dataset.attrs, f"aggregate, {how} over {len(found)} regions")
-    return like_input(result, data)
+    return like_input(
+        finished(result, dataset.attrs, f"aggregate, {how} over {len(found)} regions"), data
+    )
 
 
 def _share(which: str) -> dict[str, str]:

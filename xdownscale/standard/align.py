@@ -1,6 +1,7 @@
 """The one alignment of two data sets: by coordinate values in space, by interval in time."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -42,10 +43,15 @@ def match_points(other: Data, reference: xr.Dataset | xr.DataArray) -> Data:
     coords = spatial_coords(reference.coords.to_dataset(), ours)
     stale.pop("elevation", None)
     coords.pop("elevation", None)
-    same = not indexers and stale.keys() == coords.keys() <= other.coords.keys()
-    if same and all(stale[key].identical(coords[key]) for key in coords):
+    if not indexers and coords.keys() <= other.coords.keys() and _identical(stale, coords):
         return other.copy(deep=False)
     return other.drop_vars(stale).isel(indexers).assign_coords(coords)
+
+
+def _identical(one: Mapping[Any, xr.Variable], other: Mapping[Any, xr.Variable]) -> bool:
+    return one.keys() == other.keys() and all(
+        one[key].dtype == other[key].dtype and one[key].identical(other[key]) for key in one
+    )
 
 
 def _match_labels(other: Data, reference: xr.Dataset | xr.DataArray) -> Data:
@@ -134,6 +140,14 @@ def match_times(other: xr.DataArray, reference: xr.DataArray) -> xr.DataArray:
             f"{how if theirs == 'point' else theirs} in the other. Gather the instants first, with "
             "accumulate('1D'); or, if one is mislabelled, set its cell_methods."
         )
+    temporal = {*times.TIME_DIMS, "valid_time", *intervals.interval_names(reference.name)}
+    if axis in other.indexes and other.dims == reference.dims and other.indexes[axis].is_unique:
+        held_by = [
+            {k: v for k, v in x.coords.variables.items() if k in temporal}
+            for x in (other, reference)
+        ]
+        if held_by[0][axis].dtype.kind in "mM" and _identical(*held_by):
+            return other
     template = times.valid_times(reference)
     assert template is not None
     by_run = "init_time" in other.dims
@@ -171,13 +185,6 @@ def match_times(other: xr.DataArray, reference: xr.DataArray) -> xr.DataArray:
     )
     combined = windows.combine(variable, their_axis, theirs).transpose(their_axis, ...)
     values = combined.data.reshape(wanted.shape + combined.shape[1:])
-    temporal = {
-        "time",
-        "init_time",
-        "lead_time",
-        "valid_time",
-        *intervals.interval_names(reference.name),
-    }
     coords = {
         k: v
         for k, v in other.coords.variables.items()

@@ -4,11 +4,10 @@ import numpy as np
 import xarray as xr
 
 from xdownscale.errors import GridError
-from xdownscale.fields.history import with_history
+from xdownscale.fields.conventions import LAT_ATTRS, LON_ATTRS, finished
 from xdownscale.grids import sphere
 from xdownscale.grids.axis import Array
 from xdownscale.grids.grid import Grid
-from xdownscale.grids.spacing import LAT_ATTRS, LON_ATTRS
 from xdownscale.standard.containers import Data, float_type, is_lazy, like_input
 from xdownscale.standard.regrid import on_points, whole_fields
 from xdownscale.standard.standardize import standard_dataset
@@ -49,8 +48,9 @@ def coarsen(data: Data, factor: int) -> Data:
         }
     )
     result = on_points(dataset, grid, fields, points, coarse)
-    result.attrs = with_history(dataset.attrs, f"coarsened by {factor}, not a model's own output")
-    return like_input(result, data)
+    return like_input(
+        finished(result, dataset.attrs, f"coarsened by {factor}, not a model's own output"), data
+    )
 
 
 class _BlockMeans:

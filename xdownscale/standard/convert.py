@@ -8,7 +8,7 @@ import xarray as xr
 from xdownscale.errors import InputError, MissingVariableError, UnitsError, choices
 from xdownscale.fields import intervals, times
 from xdownscale.fields import units as unit_table
-from xdownscale.fields.history import with_history
+from xdownscale.fields.conventions import finished
 from xdownscale.standard.containers import Data, like_input
 from xdownscale.standard.standardize import standard_dataset
 from xdownscale.standard.values import rescaled
@@ -77,8 +77,7 @@ def convert(
     }
     result = rename_variables(result, fields)
     result = result.rename({old: new for old, new in moves.items() if old not in fields})
-    result.attrs = with_history(dataset.attrs, "convert")
-    return like_input(result, data)
+    return like_input(finished(result, dataset.attrs, "convert"), data)
 
 
 def _names(data: xr.Dataset, names: Mapping[str, str] | str | None) -> dict[str, str]:

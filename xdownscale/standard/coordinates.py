@@ -9,9 +9,9 @@ import xarray as xr
 
 from xdownscale.errors import IntervalError, UnitsError
 from xdownscale.fields import times, units
+from xdownscale.fields.conventions import LAT_ATTRS, LON_ATTRS
 from xdownscale.grids.grid import find_coordinate, positions
 from xdownscale.grids.projections import find_crs
-from xdownscale.grids.spacing import LAT_ATTRS, LON_ATTRS
 from xdownscale.standard.containers import is_lazy
 from xdownscale.standard.layouts import tidy
 

@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 
 from xdownscale.errors import GridError, InputError, choices
-from xdownscale.fields.history import with_history
+from xdownscale.fields.conventions import finished
 from xdownscale.grids.axis import Array
 from xdownscale.grids.grid import Grid, find_coordinate
 from xdownscale.grids.operator import METHODS, Operator, operator
@@ -81,8 +81,7 @@ def regrid(
     }
     result = on_points(dataset, source, fields, points, grid)
     result = result.set_coords(heights & set(dataset.coords))
-    result.attrs = with_history(dataset.attrs, f"regrid, {method}")
-    return like_input(result, data)
+    return like_input(finished(result, dataset.attrs, f"regrid, {method}"), data)
 
 
 def _mapped(variable: xr.Variable, mapping: Operator, *, floor: bool) -> xr.Variable:

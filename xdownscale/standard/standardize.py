@@ -9,7 +9,7 @@ import xarray as xr
 
 from xdownscale.errors import IntervalError, MissingVariableError, choices
 from xdownscale.fields import times
-from xdownscale.fields.history import CONVENTIONS
+from xdownscale.fields.conventions import finished
 from xdownscale.fields.intervals import (
     drop_unused_intervals,
     interval_coords,
@@ -87,7 +87,8 @@ def standardize(
         dates=dates,
         missing=missing,
     )
-    return like_input(result, data)
+    own = like_input(result, data)
+    return finished(own, result.attrs if isinstance(own, xr.Dataset) else {}, None)
 
 
 def standard_dataset(
@@ -164,7 +165,7 @@ def standard_values(
         result = variables.stack_levels(result, flat)
     if "elevation" in converted and len(result.data_vars) == 1 and only is None:
         result = result.drop_dims(_MOMENTS, errors="ignore")
-    return in_order(drop_unused_intervals(result)).assign_attrs(Conventions=CONVENTIONS)
+    return in_order(drop_unused_intervals(result))
 
 
 def in_order(data: xr.Dataset) -> xr.Dataset:

@@ -9,7 +9,8 @@ import xarray as xr
 
 from xdownscale.errors import InputError
 from xdownscale.fields import times
-from xdownscale.fields.history import provenance, with_history
+from xdownscale.fields.conventions import finished
+from xdownscale.fields.history import provenance
 from xdownscale.grids.shares import region_footprints
 from xdownscale.standard.align import match_points
 from xdownscale.standard.containers import as_dataset
@@ -118,8 +119,7 @@ def verify(
     result = xr.merge(parts, compat="override", join="outer", combine_attrs="override")
     if several:
         result = result.assign_coords(forecast=[str(name) for name in named])
-    result.attrs = with_history(provenance(data), "verify")
-    return result
+    return finished(result, provenance(data), "verify")
 
 
 def _normals(climatology: Input, truth: xr.Dataset) -> xr.Dataset:

@@ -10,11 +10,11 @@ import xarray as xr
 
 from xdownscale._support import progress_bar, require
 from xdownscale.errors import GridError, TooLargeError
-from xdownscale.fields.history import with_history
+from xdownscale.fields.conventions import LAT_ATTRS, LON_ATTRS, finished
 from xdownscale.fields.quantities import QUANTITIES
 from xdownscale.grids.axis import Array
 from xdownscale.grids.regions import Region
-from xdownscale.grids.spacing import LAT_ATTRS, LON_ATTRS, degrees
+from xdownscale.grids.spacing import degrees
 from xdownscale.io.sources import fetching
 from xdownscale.models.downloads import cache_folder, download
 
@@ -90,10 +90,10 @@ def elevation(region: Any, resolution: float | str = "1 km", *, source: str = "a
         "lat": ("lat", (y[1:] + y[:-1]) / 2, LAT_ATTRS),
         "lon": ("lon", (x[1:] + x[:-1]) / 2, LON_ATTRS),
     }
-    attrs = with_history({"source": _CREDIT}, f"means of {len(tiles)} Copernicus DEM tiles")
-    return xr.Dataset(
-        {"elevation": (("lat", "lon"), heights, QUANTITIES["elevation"].attrs)}, coords, attrs
+    result = xr.Dataset(
+        {"elevation": (("lat", "lon"), heights, QUANTITIES["elevation"].attrs)}, coords
     )
+    return finished(result, {"source": _CREDIT}, f"means of {len(tiles)} Copernicus DEM tiles")
 
 
 def _tiles(source: str, y: Array, x: Array, models: tuple[int, ...]) -> list[tuple[str, str, int]]:

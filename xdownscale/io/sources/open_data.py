@@ -11,7 +11,7 @@ import xarray as xr
 from xdownscale._support import progress_bar, require
 from xdownscale.errors import DownloadError, InputError, IntervalError
 from xdownscale.fields import times
-from xdownscale.fields.history import with_history
+from xdownscale.fields.conventions import finished
 from xdownscale.fields.quantities import split_level
 from xdownscale.fields.times import HOUR, Duration
 from xdownscale.io.opening import open_dataset
@@ -87,9 +87,7 @@ def ifs(
                 raise
     result = open_dataset(files)
     result = result if box is None else cut(result, box)
-    result.attrs = with_history(
-        {"source": _CREDIT}, f"fetched the IFS run of {run:%Y-%m-%d %H} UTC"
-    )
+    result = finished(result, {"source": _CREDIT}, f"fetched the IFS run of {run:%Y-%m-%d %H} UTC")
     return result
 
 

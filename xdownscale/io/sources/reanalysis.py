@@ -11,7 +11,7 @@ import xarray as xr
 from xdownscale._support import progress_bar, require
 from xdownscale.errors import DownloadError, InputError, IntervalError
 from xdownscale.fields import times
-from xdownscale.fields.history import with_history
+from xdownscale.fields.conventions import finished
 from xdownscale.fields.humidity import relative_humidity
 from xdownscale.fields.intervals import interval_coords
 from xdownscale.fields.quantities import QUANTITIES, quantity_of, split_level
@@ -122,8 +122,7 @@ def era5(
             data = data.isel(time=as_slice(np.searchsorted(times.seconds(data["time"]), stamps)))
         parts.append(data)
     result = combining.merge(parts)
-    result.attrs = with_history({"source": _CREDIT}, f"fetched from {store.provider}")
-    return result
+    return finished(result, {"source": _CREDIT}, f"fetched from {store.provider}")
 
 
 def _stamps(time: Any, step: int) -> Seconds:

@@ -1,0 +1,72 @@
+"""The last step of every verb: what the CF conventions ask of a result, and of its file."""
+
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+import xarray as xr
+
+from xdownscale._version import __version__
+
+CONVENTIONS = "CF-1.11"
+LAT_ATTRS = {"units": "degrees_north", "standard_name": "latitude"}
+LON_ATTRS = {"units": "degrees_east", "standard_name": "longitude"}
+_DEGREES = "EPSG:4326"  # for rioxarray, which reads it where there is no grid mapping
+_NUMBERS = {
+    "lat": LAT_ATTRS,
+    "latitude": LAT_ATTRS,
+    "lon": LON_ATTRS,
+    "longitude": LON_ATTRS,
+    "member": {"standard_name": "realization", "units": "1"},
+}
+Result = TypeVar("Result", xr.Dataset, xr.DataArray)
+
+
+def finished(result: Result, attrs: Mapping[Any, Any], step: str | None) -> Result:
+    """A copy with the global ``attrs``, and with ``step`` added to their ``history``.
+
+    No clock time is recorded, so reruns are equal. Attributes that are there already stay.
+    """
+    result = result.copy(deep=False)
+    lines = [str(attrs["history"])] if attrs.get("history") else []
+    if step or (not lines and isinstance(result, xr.Dataset)):
+        lines.append(f"xdownscale {__version__}: {step or 'standardize'}")
+    history = {"history": "\n".join(lines)} if lines else {}
+    if isinstance(result, xr.Dataset):
+        title = {"title": "Made with xdownscale"}
+        result.attrs = {**title, **attrs, "Conventions": CONVENTIONS, **history}
+        fields = list(result.data_vars.variables.values())
+    else:
+        result.attrs, fields = {**result.attrs, **history}, [result.variable]
+    for name, coordinate in result.coords.variables.items():
+        _describe(str(name), coordinate)
+    described = any(
+        "grid_mapping_name" in x.attrs or "crs_wkt" in x.attrs
+        for x in (*fields, *result.coords.variables.values())
+    )
+    for field in fields:
+        if field.attrs.get("crs") == _DEGREES:
+            del field.attrs["crs"]
+        if not described and field.dims[-2:] in (("lat", "lon"), ("latitude", "longitude")):
+            field.attrs.setdefault("crs", _DEGREES)
+        if field.attrs.get("standard_name") == "air_temperature":
+            field.attrs.setdefault("units_metadata", "temperature: on_scale")
+    return result
+
+
+def _describe(name: str, coordinate: xr.Variable) -> None:
+    kind, wanted = coordinate.dtype.kind, {}
+    if name in ("time", "valid_time"):
+        wanted = {"standard_name": "time"}
+    elif kind in "iuf":
+        wanted = dict(_NUMBERS.get(name, {}))
+    if kind == "M":
+        wanted["units_metadata"] = "leap_seconds: unknown"
+    coordinate.attrs = {**wanted, **coordinate.attrs}
+    if coordinate.dims == (name,):
+        if not {"standard_name", "long_name"} & coordinate.attrs.keys():
+            coordinate.attrs["long_name"] = name.replace("_", " ")
+        # CF allows an axis no missing values, and labels only as an array of characters.
+        if kind == "f":
+            coordinate.encoding["_FillValue"] = None
+        elif coordinate.size and isinstance(coordinate.values[0], str):
+            coordinate.encoding = {"dtype": "S1"}
