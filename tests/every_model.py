@@ -3,6 +3,7 @@
 from functools import cache, partial
 
 import numpy as np
+import pytest
 import torch
 import xarray as xr
 
@@ -10,6 +11,7 @@ import xdownscale as xd
 from tests.forecasting.conftest import CHANNELS
 from tests.grids_for_tests import mountains
 from xdownscale.networks.afno import AFNO, AFNOConfig, PrecipitationAFNO
+from xdownscale.training import loop
 
 
 @cache
@@ -131,6 +133,20 @@ def fit(name, **options):
 
 
 fitted = cache(fit)
+
+
+def interrupt(name, monkeypatch, **options):
+    """Start a fit, and stop it after its checkpoint at ten steps."""
+    step = loop._Run._step
+
+    def until_ten(run, spent):
+        if run.progress.step == 10:
+            raise KeyboardInterrupt
+        step(run, spent)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(loop._Run, "_step", until_ten)
+        fit(name, **options)
 
 
 def load(path):

@@ -43,12 +43,18 @@ def test_a_model_from_the_gpu_opens_and_runs_on_the_cpu(name, mixed, tmp_path):
 
 @networks
 @pytest.mark.parametrize(("first", "then"), [("cuda", "cpu"), ("cpu", "cuda")])
-def test_a_checkpoint_resumes_on_the_other_device(name, first, then, tmp_path):
-    options = {"checkpoint": tmp_path / "run", "patience": None}
-    begun = every_model.fit(name, device=first, max_steps=10, **options)
-    resumed = every_model.fit(name, device=then, max_steps=20, **options)
-    xr.testing.assert_equal(resumed.history.isel(step=[0, 1]), begun.history.isel(step=[0, 1]))
-    assert resumed.history["step"][-1] > begun.history["step"][-1]
+def test_a_checkpoint_resumes_on_the_other_device(name, first, then, tmp_path, monkeypatch):
+    every_model.interrupt(name, monkeypatch, device=first, checkpoint=tmp_path / "run")
+    resumed = every_model.fit(name, device=then, checkpoint=tmp_path / "run").history
+    whole = every_model.fit(name, device=first).history
+    assert resumed["validation"][1] == whole["validation"][1]
+    assert resumed["step"][2] == 20
+
+
+def test_the_settings_of_pytorch_are_left_as_they_were():
+    before = torch.backends.cudnn.allow_tf32, torch.are_deterministic_algorithms_enabled()
+    every_model.apply(every_model.fit("eteps"), every_model.inputs())
+    assert (torch.backends.cudnn.allow_tf32, torch.are_deterministic_algorithms_enabled()) == before
 
 
 @pytest.mark.parametrize(

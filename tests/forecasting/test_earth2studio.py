@@ -116,7 +116,7 @@ class Forced:
 
 def test_a_forced_model_is_sent_each_time_that_it_needs(data):
     model = Earth2StudioForecaster(Forced(), forcing=data)
-    forecast = data.ews.forecast(3, model=model, init_time=data["time"].values[2])
+    forecast = data.ews.forecast(3, model=model, init_time=data["time"].values[2], device="cpu")
     expected = data["t2m"][2] + data["u10"][2:5].sum("time")
     np.testing.assert_allclose(forecast["t2m"][-1], on_model_grid(expected), rtol=1e-6)
     with pytest.raises(IntervalError, match="needs one state"):

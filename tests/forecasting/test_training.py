@@ -99,7 +99,7 @@ def peak_bytes(work):
 
 
 def test_checkpointing_keeps_states_only_and_gives_the_same_gradients():
-    dynamics = fitted(waves(), AFNOForecaster(depth=2), max_steps=1)._dynamics()
+    dynamics = fitted(waves(), AFNOForecaster(depth=2), max_steps=1, device="cpu")._dynamics()
     states = torch.randn(8, 8, 1, 5, 12, generator=torch.Generator().manual_seed(0))
     gradients = {}
 

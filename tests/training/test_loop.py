@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 import pytest
@@ -7,14 +8,17 @@ import torch
 from numpy.testing import assert_allclose
 
 import xdownscale as xd
+from tests import every_model
 from tests.grids_for_tests import hours
 from xdownscale.errors import ModelError
 from xdownscale.training import loop
+from xdownscale.training import options as training_options
 from xdownscale.training.loop import Task, seeded, train
 from xdownscale.training.losses import fair_crps, find_loss, masked_mean
 from xdownscale.training.objectives import Objective
-from xdownscale.training.options import Options
 from xdownscale.training.split import split_times
+
+Options = partial(training_options.Options, device="cpu")
 
 
 def line(*, validation_slope=3.0, killed_at=None):
@@ -94,14 +98,15 @@ def test_two_processes_under_torchrun_end_with_one_model(tmp_path):
     script = tmp_path / "fit.py"
     script.write_text(
         "import os, sys, xdownscale as xd\n"
-        "model = xd.TerrainDownscaler().fit(None, xd.load_sample('florence'), max_steps=10)\n"
+        "fine = xd.load_sample('florence')\n"
+        "model = xd.TerrainDownscaler().fit(None, fine, max_steps=10, device='cpu')\n"
         "model.save(f\"{sys.argv[1]}/{os.environ['RANK']}.safetensors\")\n"
     )
     launch = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
     local = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
     subprocess.run([*launch, *local, script, tmp_path], check=True, timeout=300)
     first, second = (xd.load_model(tmp_path / f"{rank}.safetensors") for rank in (0, 1))
-    alone = xd.TerrainDownscaler().fit(None, xd.load_sample("florence"), max_steps=10)
+    alone = xd.TerrainDownscaler().fit(None, xd.load_sample("florence"), max_steps=10, device="cpu")
     assert first.fingerprint() == second.fingerprint() != alone.fingerprint()
 
 
@@ -125,3 +130,12 @@ def test_losses_by_hand():
     assert (loss.item(), predicted.grad.tolist()) == (2.5, [1, 0, 2])
     # A mean error of 2, less half the mean gap of 16 / 6 between distinct members.
     assert fair_crps(torch.tensor([0.0, 0, 4, 4]), torch.tensor(0.0)).item() == pytest.approx(2 / 3)
+
+
+@pytest.mark.parametrize("name", every_model.NETWORKS)
+def test_every_network_resumes_to_the_weights_of_an_unbroken_run(name, tmp_path, monkeypatch):
+    whole = every_model.fit(name)
+    every_model.interrupt(name, monkeypatch, checkpoint=tmp_path / "run")
+    resumed = every_model.fit(name, checkpoint=tmp_path / "run")
+    np.testing.assert_array_equal(resumed.history["validation"], whole.history["validation"])
+    assert resumed.fingerprint() == whole.fingerprint()

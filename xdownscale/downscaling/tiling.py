@@ -13,6 +13,7 @@ from xdownscale.downscaling.batch import Batch
 from xdownscale.downscaling.scene import MARGIN, Scene, cut
 from xdownscale.grids.axis import Array
 from xdownscale.grids.grid import Grid
+from xdownscale.models.devices import full_precision
 from xdownscale.networks.noise import mix
 from xdownscale.networks.tile import Tile
 
@@ -132,7 +133,7 @@ def run_tiles(
     """Fill arrays shaped (M, B, H, W). ``prepare`` is called once for each tile."""
     shape = (batch.members, batch.size, *scene.height.shape)
     out = {name: np.empty(shape, np.float32) for name in batch.series}
-    with torch.inference_mode():
+    with torch.inference_mode(), full_precision(device):
         for core, points in _boxes(scene, halo, side):
             if scene.wanted is not None and not scene.wanted[core].any():
                 continue

@@ -15,6 +15,7 @@ from xdownscale.forecasting.series import fields_on, stacked
 from xdownscale.forecasting.starts import last_states
 from xdownscale.grids.grid import Grid
 from xdownscale.models import Forecaster, Run, pick_device
+from xdownscale.models.devices import full_precision
 
 
 def _step(step: times.Duration) -> np.timedelta64:
@@ -152,7 +153,7 @@ class TorchForecaster(Forecaster):
         device, dims = pick_device(run.device), Grid.of(self.grid).dims
         module, states = self.module.to(device).eval(), torch.tensor(start, device=device)
         while True:
-            with torch.no_grad():
+            with torch.no_grad(), full_precision(device):
                 state = module(states.flatten(0, 1)[None].clone())
             if (shape := tuple(getattr(state, "shape", ()))) != (1, *start.shape[1:]):
                 raise ModelError(

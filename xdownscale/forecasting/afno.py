@@ -22,6 +22,7 @@ from xdownscale.forecasting.series import Series, channel_names, fields_on, read
 from xdownscale.forecasting.starts import last_states
 from xdownscale.grids.grid import Grid
 from xdownscale.models import Forecaster, Run, pick_device
+from xdownscale.models.devices import full_precision
 from xdownscale.networks.afno import AFNOConfig
 from xdownscale.networks.afno_stepper import Stepper
 from xdownscale.standard import channels
@@ -251,7 +252,7 @@ class AFNOForecaster(Forecaster):
         if "elevation" in self._arrays:
             frame = frame.assign(elevation=(dims, self._arrays["elevation"]))
         for clock in itertools.count(start.clock, times.duration(self.step)):
-            with torch.no_grad():
+            with torch.no_grad(), full_precision(states.device):
                 state = self._advance(states, torch.tensor([clock]))
             states = torch.cat([states[:, 1:], (state * known)[:, None]], 1)
             values = state.where(known, torch.nan)[0].cpu().numpy()

@@ -1,6 +1,10 @@
-"""Which device a network runs on."""
+"""Which device a network runs on, and how it computes there."""
 
-from typing import TYPE_CHECKING
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
 
 from xdownscale.errors import InputError
 
@@ -25,3 +29,49 @@ def pick_device(device: "str | torch.device | None" = None) -> "torch.device":
             f"PyTorch cannot use device={device!r} here ({reason}). Pass device='cpu', "
             "or leave it out to get the best device present."
         ) from error
+
+
+_ONE_AT_A_TIME = threading.RLock()
+
+
+@contextmanager
+def full_precision(device: "torch.device") -> Iterator[None]:
+    """Inside the block a GPU convolves in float32, so that no result depends on its batch.
+
+    PyTorch's default there keeps 10 bits. The setting is global, so threads take turns.
+    """
+    import torch
+
+    if device.type != "cuda":
+        yield
+        return
+    cudnn: Any = torch.backends.cudnn
+    owner, name, exact = (
+        (cudnn.conv, "fp32_precision", "ieee")
+        if hasattr(cudnn, "conv")
+        else (cudnn, "allow_tf32", False)
+    )
+    with _ONE_AT_A_TIME:
+        before = getattr(owner, name)
+        setattr(owner, name, exact)
+        try:
+            yield
+        finally:
+            setattr(owner, name, before)
+
+
+@contextmanager
+def repeatable(device: "torch.device") -> Iterator[None]:
+    """Inside the block a GPU adds up gradients in a fixed order, so that a seed fixes a fit."""
+    import torch
+
+    if device.type != "cuda" or torch.are_deterministic_algorithms_enabled():
+        yield
+        return
+    torch.use_deterministic_algorithms(True, warn_only=True)
+    try:
+        with warnings.catch_warnings():  # cuBLAS is repeatable on one stream, which is all we use
+            warnings.filterwarnings("ignore", ".*CUBLAS_WORKSPACE_CONFIG", UserWarning)
+            yield
+    finally:
+        torch.use_deterministic_algorithms(False)

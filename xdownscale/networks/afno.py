@@ -97,28 +97,35 @@ class _Filter(nn.Module):
         self.w2 = _blank(2, config.groups, self.size, self.size)
         self.b2 = _blank(2, config.groups, self.size)
 
-    def forward(self, x: Tensor, group: int) -> Tensor:
-        """Filter one group of channels; ``x`` is (batch, row, column, channel of the group)."""
-        batch, rows, columns, size = x.shape
+    def forward(self, x: Tensor, groups: slice = slice(None)) -> Tensor:
+        """Filter some groups of channels; ``x`` is (batch, row, column, channel of those)."""
+        (batch, rows, columns, width), size = x.shape, self.size
         basis = fourier_basis(rows, columns, self.config.kept_fraction, x.device, x.dtype)
         zonal = dense(basis.zonal, x.permute(2, 1, 0, 3).reshape(columns, -1).T)
-        modes = basis.meridional @ zonal.reshape(-1, 2 * rows, batch * size)
-
-        z = modes.reshape(-1, 2, batch, size).transpose(1, 2).reshape(-1, 2 * size)
-        z = dense(z, _as_real(self.w1[:, group]), self.b1[:, group].flatten()).relu_()
-        z = dense(z, _as_real(self.w2[:, group]), self.b2[:, group].flatten())
+        modes = basis.meridional @ zonal.reshape(-1, 2 * rows, batch * width)
+        count = width // size
+        z = (
+            modes.reshape(-1, 2, batch, count, size)
+            .permute(3, 0, 2, 1, 4)
+            .reshape(count, -1, 2 * size)
+        )
+        z = _complex_layer(z, self.w1[:, groups], self.b1[:, groups]).relu_()
+        z = _complex_layer(z, self.w2[:, groups], self.b2[:, groups])
         z = functional.softshrink(z, self.config.shrinkage)
-        modes = z.reshape(-1, batch, 2, size).transpose(1, 2).reshape(modes.shape)
-
+        modes = z.reshape(count, -1, batch, 2, size).permute(1, 3, 2, 0, 4).reshape(modes.shape)
         zonal = (basis.meridional.T @ modes).reshape(zonal.shape)
         y = dense(basis.zonal_inverse, zonal.T)
-        return y.reshape(columns, rows, batch, size).permute(2, 1, 0, 3)
+        return y.reshape(columns, rows, batch, width).permute(2, 1, 0, 3)
 
 
-def _as_real(weight: Tensor) -> Tensor:
-    """A complex (part, in, out) matrix as a real (out, in) one on vectors of [real, imaginary]."""
-    real, imaginary = weight.transpose(1, 2)
-    return torch.cat([torch.cat([real, -imaginary], 1), torch.cat([imaginary, real], 1)])
+def _complex_layer(z: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """Each group's (part, group, in, out) weights, on its vectors of [real, imaginary]."""
+    real, imaginary = weight.mT
+    matrix = torch.cat([torch.cat([real, -imaginary], 2), torch.cat([imaginary, real], 2)], 1)
+    shift = torch.cat(bias.unbind(), 1)
+    if len(z) == 1:
+        return dense(z[0], matrix[0], shift[0])[None]
+    return torch.baddbmm(shift[:, None], z, matrix.mT)
 
 
 class _Block(nn.Module):
@@ -131,9 +138,7 @@ class _Block(nn.Module):
 
     def forward(self, tokens: Tensor) -> Tensor:
         normed = self.norm1(tokens)
-        parts = normed.split(self.filter.size, -1)
-        filtered = torch.cat([self.filter(part, group) for group, part in enumerate(parts)], -1)
-        tokens = tokens + normed + filtered  # the published network has both skips
+        tokens = tokens + normed + self.filter(normed)  # the published network has both skips
         return tokens + self.mlp(self.norm2(tokens))
 
     def update(self, tokens: Tensor, normed: Tensor) -> None:
@@ -143,7 +148,7 @@ class _Block(nn.Module):
             chunk += out.copy_(self.norm1(chunk))
         outs = tokens.split(self.filter.size, -1)
         for group, part in enumerate(normed.split(self.filter.size, -1)):
-            outs[group].add_(self.filter(part, group))
+            outs[group].add_(self.filter(part, slice(group, group + 1)))
         weights = [packed(layer.weight, len(chunks[0])) for layer in (self.mlp.fc1, self.mlp.fc2)]
         for chunk in chunks:
             chunk += self.mlp(self.norm2(chunk), weights)

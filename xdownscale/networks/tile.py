@@ -98,7 +98,7 @@ class Tile:
 
     def sample(self, cells: Tensor) -> Tensor:
         """Bilinear values at the points, of fields on the cells or on equal parts of them."""
-        if cells.requires_grad:
+        if cells.requires_grad and cells.is_cpu:  # a GPU would add its gradients in any order
             flat = cells.float().reshape(1, -1, *cells.shape[-2:])
             points = F.grid_sample(flat, self._grid, padding_mode="border", align_corners=False)
             return points.view(*cells.shape[:-2], *self.height.shape)

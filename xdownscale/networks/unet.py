@@ -63,6 +63,18 @@ class EncoderDecoder(nn.Module):
 
 def at_points(fields: Tensor, positions: Tensor) -> Tensor:
     """Bilinear values, shaped (sample, channel, point), at (column, row) positions from -1 to 1."""
+    if fields.requires_grad and not fields.is_cpu:  # where grid_sample adds gradients in any order
+        rows, columns = (
+            (
+                1
+                - (
+                    (at[:, None].clamp(-1, 1) + 1) * (size - 1) / 2
+                    - torch.arange(size, device=at.device)
+                ).abs()
+            ).relu()
+            for at, size in zip(positions.T.flip(0), fields.shape[2:], strict=True)
+        )
+        return ((fields @ columns.T) * rows.T).sum(2)
     flat = fields.flatten(0, 1)[None]  # as channels, all samples share one set of weights
     values = F.grid_sample(flat, positions[None, None], padding_mode="border", align_corners=True)
     return values.view(*fields.shape[:2], -1)

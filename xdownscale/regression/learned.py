@@ -16,6 +16,7 @@ from xdownscale.fields.dates import Dates
 from xdownscale.fields.times import HOUR
 from xdownscale.grids.axis import Array
 from xdownscale.models import pick_device
+from xdownscale.models.devices import full_precision
 from xdownscale.models.storage import digest
 from xdownscale.regression.base import Batch, Output, Regression
 from xdownscale.regression.heads import Climate, Head
@@ -177,7 +178,7 @@ class Learned(Regression):
 
         def run(batch: Batch) -> Array:
             x, season, whole = self.tensors(batch, chosen)
-            with torch.inference_mode():
+            with torch.inference_mode(), full_precision(chosen):
                 raw = torch.cat([self.forward(net, x, season, batch) for net in networks], dim=1)
                 values = self.head.decode(raw, climate).cpu().numpy()
             return np.where(whole[:, None], values, np.nan)

@@ -16,6 +16,7 @@ from torch import Tensor, nn
 from xdownscale._support import progress_bar
 from xdownscale.errors import ModelError
 from xdownscale.models import read_tensors, write_tensors
+from xdownscale.models.devices import repeatable
 from xdownscale.training.objectives import Objective
 from xdownscale.training.options import Options
 from xdownscale.training.processes import Processes, training_device
@@ -86,7 +87,9 @@ def train(task: Task, options: Options) -> xr.Dataset:
     What is validated and kept is a running mean of the weights. The starting weights compete
     too, so fine-tuning never ends worse on the validation data than it began.
     """
-    return _Run(task, options).run()
+    run = _Run(task, options)
+    with repeatable(run.processes.device):
+        return run.run()
 
 
 class _Run:
@@ -161,9 +164,10 @@ class _Run:
         self.progress.step += 1
         weight = max(0.005, 20 / (step + 20))
         for name, value in self.live.items():
-            self.mean[name].lerp_(value, weight) if value.is_floating_point() else self.mean[
-                name
-            ].copy_(value)
+            if value.is_floating_point():
+                self.mean[name].lerp_(value, weight)
+            else:
+                self.mean[name].copy_(value)
 
     def _validate(self) -> None:
         began, progress, network = time.monotonic(), self.progress, self.task.network

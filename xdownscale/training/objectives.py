@@ -88,5 +88,8 @@ class Objective:
         held: dict[int, dict[str, Tensor]] = {}
         for name, value in state.items():
             index, key = name.split(".")
+            # The fused step pairs values by their place in memory, which a file does not keep.
+            if value.shape == (parameter := self.parameters[int(index)]).shape:
+                value = torch.empty_like(parameter, requires_grad=False).copy_(value)
             held.setdefault(int(index), {})[key] = value
         self.optimizer.load_state_dict({**self.optimizer.state_dict(), "state": held})

@@ -15,7 +15,7 @@ def training_device(device: Any) -> torch.device:
     """The device to train on; under ``torchrun``, each process has its own GPU."""
     chosen = pick_device(device)
     if chosen.type == "cuda" and device in (None, "cuda"):
-        return torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
+        return pick_device(f"cuda:{os.environ.get('LOCAL_RANK', chosen.index)}")
     return chosen
 
 
