@@ -12,7 +12,7 @@ from pathlib import Path
 from benchmarks.cases import CASES
 from benchmarks.job import Setting
 
-_BUDGET, _MOST_CALLS = 1.0, 15  # seconds, and calls, spent on repeating one route
+_BUDGET, _MOST_CALLS = 0.5, 15  # seconds, and calls, spent on repeating one route
 _TOO_LONG = 20  # seconds: a first call longer than this is not repeated
 
 

@@ -1,4 +1,4 @@
-"""Sphinx settings. The gallery runs every script in examples/."""
+"""Sphinx settings. The build runs the notebook, and every script in examples/."""
 
 import os
 
@@ -8,13 +8,15 @@ os.environ["TQDM_DISABLE"] = "1"
 
 project, release = "xdownscale", xdownscale.__version__
 extensions = [
-    "myst_parser",
+    "myst_nb",
     "sphinx.ext.autodoc",
     "sphinx.ext.napoleon",
     "sphinx_gallery.gen_gallery",
 ]
 html_theme, html_title = "furo", project
-exclude_patterns = ["_build"]
+exclude_patterns = ["_build", "gallery/*.ipynb"]
+nb_execution_mode, nb_execution_timeout, nb_execution_raise_on_error = "force", 300, True
+nb_execution_in_temp = True
 default_role = "literal"
 myst_enable_extensions = ["colon_fence"]
 myst_heading_anchors = 3

@@ -8,7 +8,7 @@ import torch
 import xarray as xr
 
 import xdownscale as xd
-from tests.forecasting.conftest import CHANNELS
+from tests.forecasting.standins import CHANNELS
 from tests.grids_for_tests import mountains
 from xdownscale.networks.afno import AFNO, AFNOConfig, PrecipitationAFNO
 from xdownscale.training import loop
@@ -144,9 +144,10 @@ def interrupt(name, monkeypatch, **options):
             raise KeyboardInterrupt
         step(run, spent)
 
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+    with monkeypatch.context() as patch:
         patch.setattr(loop._Run, "_step", until_ten)
-        fit(name, **options)
+        with pytest.raises(KeyboardInterrupt):
+            fit(name, **options)
 
 
 def load(path):

@@ -2,12 +2,15 @@
 
 import importlib.util
 from collections import OrderedDict
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import xarray as xr
 
+import xdownscale as xd
 from tests.forecasting.waves import waves
+from tests.manual.examples import blocks, docstring, run
 from xdownscale.errors import IntervalError, MissingVariableError, ModelError
 from xdownscale.forecasting import Earth2StudioForecaster, check_forecaster
 
@@ -33,7 +36,27 @@ def on_model_grid(field):
     return field.assign_coords(lon=field["lon"] % 360).sel(GRID).values
 
 
-@pytest.mark.skipif(not importlib.util.find_spec("earth2studio"), reason="needs earth2studio")
+installed = pytest.mark.skipif(
+    not importlib.util.find_spec("earth2studio"), reason="needs earth2studio"
+)
+
+
+@installed
+def test_the_examples_with_persistence_in_place_of_pangu(data, tmp_path, monkeypatch):
+    from earth2studio.models import px
+
+    model = px.Persistence(["t2m"], GRID)
+    pangu = SimpleNamespace(load_default_package=dict, load_model=lambda package: model)
+    monkeypatch.setitem(vars(px), "Pangu6", pangu)
+    monkeypatch.chdir(tmp_path)
+    data.to_netcdf("era5_2020.nc")
+    page = next(block for block in blocks("plug-ins") if "earth2studio" in block)
+    for example in (docstring("Earth2StudioForecaster"), page):
+        forecast = run(example, xd=xd)["forecast"]
+        np.testing.assert_allclose(forecast["t2m"][-1], on_model_grid(data["t2m"][-1]), rtol=1e-6)
+
+
+@installed
 @pytest.mark.parametrize("history", [1, 2])
 def test_the_real_persistence_model(data, history):
     from earth2studio.models.px import Persistence
@@ -120,4 +143,4 @@ def test_a_forced_model_is_sent_each_time_that_it_needs(data):
     expected = data["t2m"][2] + data["u10"][2:5].sum("time")
     np.testing.assert_allclose(forecast["t2m"][-1], on_model_grid(expected), rtol=1e-6)
     with pytest.raises(IntervalError, match="needs one state"):
-        data.ews.forecast(3, model=Earth2StudioForecaster(Forced()))
+        data.ews.forecast(3, model=Earth2StudioForecaster(Forced()), device="cpu")

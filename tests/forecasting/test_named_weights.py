@@ -1,56 +1,15 @@
 """The published models' real download path, against a server on this machine."""
 
-import hashlib
 import shutil
 
 import pytest
 import xarray as xr
 
 import xdownscale as xd
+from tests.forecasting.standins import NERSC, ZIP
 from tests.models.server import CutOff, refusing, serving
 from xdownscale.errors import DownloadError
-from xdownscale.models import cache_folder, weights
-
-NERSC = "/fourcastnet/nersc/backbone.ckpt"
-ZIP = "/fourcastnet/nvidia/precipitation_afno.zip"
-# Each published file, with its stand-in from the `tiny` fixture and from the reference data.
-STAND_INS = {
-    NERSC: ("backbone.ckpt", "fcn20/backbone.ckpt"),
-    ZIP: ("rain.zip", "precipitation_afno.zip"),
-    "/fourcastnet/ecmwf/backbone.ckpt": ("backbone.ckpt", "fcn20/backbone.ckpt"),
-    "/fourcastnet/ecmwf/precip.ckpt": ("precip.ckpt", "fcn20/precip.ckpt"),
-    "/fourcastnet/ecmwf/global_means.npy": ("means.npy", "fcn20/global_means.npy"),
-    "/fourcastnet/ecmwf/global_stds.npy": ("stds.npy", "fcn20/global_stds.npy"),
-    "/fourcastnet-26/nvidia/fcn.mdlus": ("fcn.mdlus", "fcn26/fcn.mdlus"),
-    "/fourcastnet-26/nvidia/global_means.npy": ("means26.npy", "fcn26/global_means.npy"),
-    "/fourcastnet-26/nvidia/global_stds.npy": ("stds26.npy", "fcn26/global_stds.npy"),
-}
-PUBLISHED = weights.PUBLISHED
-
-
-@pytest.fixture
-def publish(monkeypatch):
-    """Serves stand-ins, and points every address and published hash at them."""
-
-    def start(folder, column):
-        server.files = {key: (folder / own[column]).read_bytes() for key, own in STAND_INS.items()}
-
-        def local(remote):
-            sha256 = hashlib.sha256(server.files[f"/{remote.name}"]).hexdigest()
-            return remote._replace(
-                url=f"{server.url}/{remote.name}", sha256=remote.sha256 and sha256
-            )
-
-        table = {
-            name: [[{k: local(v) for k, v in source.items()} for source in part] for part in parts]
-            for name, parts in PUBLISHED.items()
-        }
-        monkeypatch.setattr(weights, "PUBLISHED", table)
-        return server
-
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    with serving() as server:
-        yield start
+from xdownscale.models import cache_folder
 
 
 @pytest.fixture

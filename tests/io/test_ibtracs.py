@@ -3,8 +3,8 @@ import pandas as pd
 import pytest
 import xarray as xr
 
+from xdownscale import read_ibtracs
 from xdownscale.errors import InputError
-from xdownscale.io import read_ibtracs
 
 CSV = """\
 SID,SEASON,BASIN,NAME,ISO_TIME,NATURE,LAT,LON,WMO_WIND,WMO_PRES,TRACK_TYPE,USA_WIND,USA_PRES

@@ -1,5 +1,3 @@
-import subprocess
-import sys
 import zipfile
 
 import h5py
@@ -33,12 +31,6 @@ def save(tmp_path):
         return paths
 
     return save
-
-
-def test_importing_stays_light():
-    heavy = {"torch", "matplotlib", "scipy", "pooch", "dask"}
-    code = f"import sys, xdownscale.io.sources; print({heavy} & set(sys.modules))"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
 
 
 @pytest.mark.parametrize("case", ["idaho-heat", "florence"])

@@ -3,11 +3,9 @@
 import datetime
 import json
 import os
-import re
 from pathlib import Path
 
 import ecmwf.opendata.urls
-import matplotlib
 import numpy as np
 import pytest
 import xarray as xr
@@ -16,6 +14,8 @@ from numpy.testing import assert_allclose
 import xdownscale as xd
 from tests.io.standins import serving
 from tests.io.writers import HOUR, geotiff, message
+from tests.manual.examples import blocks, docstring, run
+from tests.manual.files import regions
 from xdownscale.errors import DownloadError, InputError, TooLargeError
 from xdownscale.fields.quantities import CHANNELS
 from xdownscale.io.sources import copernicus, fetching, reanalysis
@@ -357,12 +357,27 @@ def test_a_30_m_dem_of_europe_is_refused_before_any_request(dem):
 
 def run_example(number, **names):
     """Run one of the examples that open the manual's page, which must have at most five lines."""
-    page = (Path(__file__).parents[2] / "docs/sources.md").read_text("utf-8")
-    code = re.findall(r"```python\n(.*?)```", page, re.S)[number]
+    code = blocks("sources")[number]
     assert len(code.splitlines()) <= 5
-    matplotlib.use("agg")
-    exec(code.replace(".forecast(", ".forecast(model=model, "), names)
-    return names
+    return run(code.replace(".forecast(", ".forecast(model=model, "), **names)
+
+
+def test_this_weeks_rain_on_a_catchment(dem, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setitem(ecmwf.opendata.urls.URLS, "ecmwf", dem.url)
+    publish_run(dem, midnight(), range(0, 169, 6))
+    regions("basin.geojson", name="Metauro")
+    daily = run(blocks("sources")[2])["daily"]
+    assert_allclose(daily.tp.squeeze(), np.diff((24 * np.arange(8)) ** 2 / 36), rtol=0.03)
+    assert "Metauro" in Path("rain.csv").read_text()
+
+
+def test_the_examples_in_the_docstrings(dem, arco, monkeypatch):
+    monkeypatch.setitem(ecmwf.opendata.urls.URLS, "ecmwf", dem.url)
+    publish_run(dem, midnight(), range(0, 97, 6))
+    assert run(docstring("sources.ifs"))["today"].sizes["lead_time"] == 16
+    assert run(docstring("sources.era5"))["truth"].sizes["time"] == 6
+    assert run(docstring("sources.elevation"))["dem"].elevation.max() > 1300
 
 
 def test_todays_forecast_in_five_lines(dem, monkeypatch):

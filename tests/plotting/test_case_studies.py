@@ -11,7 +11,7 @@ import xarray as xr
 
 import xdownscale as xd
 from tests.alerts.test_export import read
-from tests.forecasting.conftest import model, state, tiny  # noqa: F401
+from tests.forecasting.standins import model, state, tiny  # noqa: F401
 
 FOLDER = Path(__file__).parents[2] / "case_studies"
 

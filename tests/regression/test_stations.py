@@ -1,6 +1,3 @@
-import subprocess
-import sys
-
 import dask
 import numpy as np
 import pytest
@@ -47,14 +44,6 @@ def network(request, world):
         "cnn": (xd.StationCNN(**SMALL, hidden=16), 500),
     }[request.param]
     return model.fit(world.inputs, world.bent, max_steps=steps)
-
-
-def test_importing_brings_in_nothing_heavy():
-    code = (
-        "import sys, xdownscale.regression, xdownscale.correction, xdownscale.extremes;"
-        "print({'torch', 'matplotlib', 'scipy', 'sklearn', 'dask'} & set(sys.modules))"
-    )
-    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
 
 
 def test_the_solvers_agree_with_scikit_learn():

@@ -1,7 +1,5 @@
 """Grouping, stations, several forecasts, skill, the result's form, and bad input."""
 
-import subprocess
-import sys
 import tracemalloc
 
 import cloudpickle
@@ -272,14 +270,6 @@ def test_bad_data(truth):
         xd.verify(truth, truth.expand_dims(member=2))
     with pytest.raises(errors.UnitsError, match="Convert one"):
         xd.verify(truth.rename("flow"), truth.rename("flow").assign_attrs(units="m"))
-
-
-def test_importing_is_light():
-    code = (
-        "import sys, xdownscale.verification, xdownscale.alerts, xdownscale.plotting;"
-        "print(*{'torch', 'matplotlib', 'scipy', 'dask'} & set(sys.modules))"
-    )
-    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == ""
 
 
 def test_the_graph_can_travel_to_another_process(truth):

@@ -51,6 +51,13 @@ def to_cap(
     unknown
         Whether to report spells without enough data, with the severity ``Unknown``. Receivers
         take silence to mean no warning.
+
+    Examples
+    --------
+    >>> import xdownscale as xd
+    >>> rule = xd.Rule("tp", above={"red": "90 mm"}, window="6h")
+    >>> warnings = xd.load_sample("florence").ews.warn(rule, regions={"coast": (-78, 34, -77, 35)})
+    >>> paths = xd.to_cap(warnings, "messages")
     """
     if status not in _STATUSES:
         raise InputError(f"Unknown CAP status {status!r}. {choices(status, _STATUSES)}")

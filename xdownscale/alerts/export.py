@@ -25,6 +25,13 @@ def to_csv(warnings: xr.Dataset, path: str | PathLike[str]) -> Path:
     """Write `warning_table` as UTF-8 CSV, and return the path.
 
     Text that a spreadsheet would run as a formula gets an apostrophe in front.
+
+    Examples
+    --------
+    >>> import xdownscale as xd
+    >>> rule = xd.Rule("tp", above={"red": "90 mm"}, window="6h")
+    >>> warnings = xd.load_sample("florence").ews.warn(rule, regions={"coast": (-78, 34, -77, 35)})
+    >>> path = xd.to_csv(warnings, "warnings.csv")
     """
     rows = [row for _, row in spells(checked(warnings))]
     with atomic_path(path) as scratch, scratch.open("w", encoding="utf-8-sig", newline="") as file:
@@ -40,6 +47,13 @@ def to_geojson(warnings: xr.Dataset, path: str | PathLike[str]) -> Path:
 
     Its properties are those of its most serious spell in `warning_table`, with the rule's
     ``criteria``, and every spell under ``spells``.
+
+    Examples
+    --------
+    >>> import xdownscale as xd
+    >>> rule = xd.Rule("tp", above={"red": "90 mm"}, window="6h")
+    >>> warnings = xd.load_sample("florence").ews.warn(rule, regions={"coast": (-78, 34, -77, 35)})
+    >>> path = xd.to_geojson(warnings, "warnings.geojson")
     """
     warnings = checked(warnings)
     grouped: dict[Any, list[dict[str, Any]]] = {}

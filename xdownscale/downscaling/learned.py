@@ -56,7 +56,7 @@ class Learned(Method):
     conserves: bool = True
     max_ratio: float = 12.0
     learning_rate: ClassVar[float] = 1e-3
-    batch_values: int = 40_000  # fine values of one variable in a training batch
+    batch_values: ClassVar[int] = 40_000  # fine values of one variable in a training batch
 
     inexact_share: ClassVar[float] = 0.0  # of patches whose coarse fields mimic a real model's
 
@@ -156,7 +156,7 @@ class Learned(Method):
         scorer = Scorer(
             find_loss(loss), [*portions, *held], conserve=not paired, agreement=min_agreement
         )
-        examples = validation_examples(held, 40 * type(self).batch_values)
+        examples = validation_examples(held, 40 * self.batch_values)
         parts = self._parts_to_freeze(freeze, paired=paired)
         self._begin(sources, budget, local)
         self.network.to(device)

@@ -118,7 +118,7 @@ def month_starts(stamps: Any, later: Any = 0) -> Seconds:
     """The first second of each stamp's month, or of the month ``later`` months on."""
     values = np.asarray(stamps)
     if values.dtype.kind == "M":
-        return seconds(values.astype("M8[M]") + later)
+        return seconds(values.astype("M8[M]") + np.asarray(later, "m8[M]"))
     months = np.array([12 * t.year + t.month - 1 for t in values.flat]) + later
     first = values.flat[0].replace(day=1, hour=0, minute=0, second=0, microsecond=0)
     return seconds([first.replace(year=m // 12, month=m % 12 + 1) for m in months])

@@ -83,6 +83,8 @@ class Earth2StudioForecaster(Forecaster):
 
     Examples
     --------
+    >>> import xdownscale as xd
+    >>> era5 = xd.open_dataset("era5_*.nc")  # doctest: +SKIP
     >>> from earth2studio.models.px import Pangu6  # doctest: +SKIP
     >>> pangu = Pangu6.load_model(Pangu6.load_default_package())  # doctest: +SKIP
     >>> forecast = era5.ews.forecast(8, model=xd.Earth2StudioForecaster(pangu))  # doctest: +SKIP

@@ -53,6 +53,13 @@ class FourCastNet(Forecaster):
         The standard deviation of an ensemble member's initial noise, in normalised units.
     sizes, precipitation_sizes
         The fields of each network's ``AFNOConfig``; the latter is None without a rain network.
+
+    Examples
+    --------
+    >>> import xdownscale as xd
+    >>> model = xd.load_model("fourcastnet", perturbation=0.1)  # doctest: +SKIP
+    >>> era5 = xd.open_dataset("era5_*.nc")  # doctest: +SKIP
+    >>> forecast = era5.ews.forecast(4, model=model, region="italy", members=2)  # doctest: +SKIP
     """
 
     makes_members = True

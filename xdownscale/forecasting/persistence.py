@@ -26,6 +26,14 @@ class Persistence(Forecaster):
     step
         The time between two states. By default six hours, or the data's own spacing where that
         does not divide six hours, as with daily data.
+
+    Examples
+    --------
+    >>> import xdownscale as xd
+    >>> data = xd.load_sample("idaho-heat-coarse")
+    >>> forecast = data.ews.forecast(24, model=xd.Persistence("1h"))
+    >>> bool((forecast["t2m"][-1] == data["t2m"][-1]).all())
+    True
     """
 
     uses_past = True

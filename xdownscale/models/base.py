@@ -1,8 +1,10 @@
 """The base classes: one life cycle for every model, and the contract of each kind."""
 
+import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from html import escape
 from os import PathLike
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -29,6 +31,13 @@ class Model:
         The registry name that it was loaded by, or else the name of its class.
     makes_members
         Whether ``members=`` gives an ensemble. A forecaster then draws on ``run.rng``.
+
+    Examples
+    --------
+    >>> import xdownscale as xd
+    >>> xd.Persistence("3h").save("reference.safetensors")
+    >>> xd.load_model("reference.safetensors").settings() == xd.Persistence("3h").settings()
+    True
     """
 
     kind: ClassVar[str] = "model"
@@ -107,6 +116,21 @@ class Model:
         named = "" if self.name == type(self).__name__ else f" {self.name!r}"
         return f"<{self.kind}{named}: {type(self).__name__}({settings})>"
 
+    def _repr_html_(self) -> str:
+        try:
+            weights = self.fingerprint() or "none"
+        except ModelError:
+            weights = "not fitted"
+        rows = {"class": type(self).__name__, **self.settings(), "weights": weights}
+        cells = "".join(
+            f"<tr><th>{escape(key)}</th><td>{escape(str(value))}</td></tr>"
+            for key, value in rows.items()
+        )
+        origin = escape(json.dumps(self.provenance, indent=1, default=str))
+        details = f"<details><summary>Provenance</summary><pre>{origin}</pre></details>"
+        title = f"<strong>{escape(self.name)}</strong> ({self.kind})"
+        return f"<div>{title}<table>{cells}</table>{details if self.provenance else ''}</div>"
+
 
 @dataclass(frozen=True)
 class Run:
@@ -139,6 +163,16 @@ class Forecaster(Model):
         The time between two states.
     uses_past
         Whether the model is given every time up to the start, rather than the start alone.
+
+    Examples
+    --------
+    >>> import xdownscale as xd
+    >>> class Unchanging(xd.Forecaster):
+    ...     def rollout(self, start, run):
+    ...         while True:
+    ...             yield start[["t2m"]]
+    >>> xd.load_sample("idaho-heat-coarse").ews.forecast(4, model=Unchanging())["t2m"].shape
+    (4, 9, 5)
     """
 
     kind = "forecaster"
@@ -173,6 +207,15 @@ class Forecaster(Model):
 
 
 class Downscaler(Model):
-    """Base of the models that put coarse fields on fine terrain."""
+    """What the models that put coarse fields on fine terrain have in common.
+
+    To make one of your own, give a module to :class:`TorchDownscaler`.
+
+    Examples
+    --------
+    >>> import xdownscale as xd
+    >>> isinstance(xd.load_model("bicubic"), xd.Downscaler)
+    True
+    """
 
     kind = "downscaler"

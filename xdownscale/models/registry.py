@@ -20,7 +20,14 @@ Kind = TypeVar("Kind", bound=Model)
 
 
 def list_models() -> list[str]:
-    """The names that :func:`load_model` and ``model=`` accept, plug-ins included."""
+    """The names that :func:`load_model` and ``model=`` accept, plug-ins included.
+
+    Examples
+    --------
+    >>> import xdownscale as xd
+    >>> "terrain" in xd.list_models()
+    True
+    """
     return sorted({*catalogue.NAMES, *catalogue.added()})
 
 
@@ -33,6 +40,13 @@ def register_model(name: str, factory: Callable[..., Model]) -> None:
         What ``model=`` will accept, and what files saved from the class will call it.
     factory
         A model class, or a function that returns a model.
+
+    Examples
+    --------
+    >>> import xdownscale as xd
+    >>> xd.register_model("hourly-persistence", lambda: xd.Persistence("1h"))
+    >>> xd.load_sample("idaho-heat").ews.forecast(3, model="hourly-persistence").sizes["lead_time"]
+    3
     """
     if not callable(factory):
         raise ModelError(f"Expected a model class or a function for {name!r}, found {factory!r}.")
@@ -54,6 +68,12 @@ def load_model(source: str | PathLike[str], **options: Any) -> Any:
     Returns
     -------
     Model
+
+    Examples
+    --------
+    >>> import xdownscale as xd
+    >>> xd.load_model("terrain")
+    <downscaler 'terrain': TerrainDownscaler()>
     """
     if _is_name(source):
         return _load_named(str(source), options)

@@ -122,6 +122,12 @@ def fetch_weights(name: str) -> dict[str, Path]:
     ------
     DownloadError
         If no source gives a sound copy.
+
+    Examples
+    --------
+    >>> import xdownscale as xd
+    >>> xd.fetch_weights("terrain")["model"].suffix
+    '.safetensors'
     """
     if name not in catalogue.NAMES:
         raise ModelError(f"No built-in model is named {name!r}. {choices(name, catalogue.NAMES)}")

@@ -18,6 +18,14 @@ def accuracy_activity(
     Needs ``verify(..., metrics=["acc", "activity"], climatology=...)``. Activity is relative to
     the truth's, so a forecast left of 0 is too smooth. With a ``baseline``, accuracy is relative
     to the baseline's.
+
+    Examples
+    --------
+    >>> import xdownscale as xd
+    >>> truth = xd.load_sample("idaho-heat-coarse").t2m
+    >>> forecast = truth.ews.forecast(2, model="persistence", init_time="2018-07-23T00")
+    >>> scores = forecast.ews.verify(truth, climatology=truth.mean("time"))
+    >>> ax = scores.ews.plot.accuracy_activity()
     """
     quantity = one_score(scores, variable, "acc").attrs["quantity"]
     if scores.sizes.get("lead_time", 0) < 1:

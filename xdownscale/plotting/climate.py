@@ -14,6 +14,15 @@ def changes(projection: xr.Dataset, *, ax: Any = None, **selection: Any) -> Any:
     """Draw the result of `project`: downscaled changes as bars, and the raw model's as dashes.
 
     Points that are not selected, as with ``station="Madrid"``, are averaged.
+
+    Examples
+    --------
+    >>> import numpy as np, xarray as xr, xdownscale as xd
+    >>> coords = {"time": xr.date_range("2001", periods=999), "lat": [40, 42], "lon": [0, 2]}
+    >>> weather = np.random.default_rng(0).normal(283, 4, (999, 2, 2))
+    >>> past = xr.DataArray(weather, coords, name="t2m", attrs={"units": "K"})
+    >>> model = xd.SDSM().fit(past, past.sel(lat=42, lon=0))
+    >>> ax = xd.project(model, past, past, {"warm": past + 3}).ews.plot.changes()
     """
     change = select(projection[_named(projection, "_change", "project")], selection)
     for dim in {"source", "scenario", "period"} - set(change.dims):
@@ -37,7 +46,16 @@ def changes(projection: xr.Dataset, *, ax: Any = None, **selection: Any) -> Any:
 
 
 def return_curve(levels: xr.Dataset, *, ax: Any = None, **selection: Any) -> Any:
-    """Draw one point's result of `return_levels`, with its interval and the record's length."""
+    """Draw one point's result of `return_levels`, with its interval and the record's length.
+
+    Examples
+    --------
+    >>> import numpy as np, xarray as xr, xdownscale as xd
+    >>> days = xr.date_range("1990", "2020")
+    >>> amounts = np.random.default_rng(0).exponential(10, days.size)
+    >>> rain = xr.DataArray(amounts, {"time": days}, name="tp", attrs={"units": "mm"})
+    >>> ax = rain.ews.return_levels([2, 10, 100]).ews.plot.return_curve()
+    """
     name = _named(levels, "_rate", "return_levels").removesuffix("_rate")
     point = select(levels, selection).sortby("return_period")
     (level, label), (low, _), (high, _) = (
@@ -54,7 +72,16 @@ def return_curve(levels: xr.Dataset, *, ax: Any = None, **selection: Any) -> Any
 
 
 def threshold_stability(diagnostics: xr.Dataset, *, ax: Any = None, **selection: Any) -> Any:
-    """Draw one point's shape against the threshold, from `threshold_diagnostics`."""
+    """Draw one point's shape against the threshold, from `threshold_diagnostics`.
+
+    Examples
+    --------
+    >>> import numpy as np, xarray as xr, xdownscale as xd
+    >>> days = xr.date_range("1990", "2020")
+    >>> amounts = np.random.default_rng(0).exponential(10, days.size)
+    >>> rain = xr.DataArray(amounts, {"time": days}, name="tp", attrs={"units": "mm"})
+    >>> ax = rain.ews.threshold_diagnostics().ews.plot.threshold_stability()
+    """
     name = _named(diagnostics, "_shape_error", "threshold_diagnostics").removesuffix("_shape_error")
     threshold, shape, error = (
         only(select(diagnostics[f"{name}_{key}"], selection), ["quantile"])

@@ -42,6 +42,13 @@ def compare(
 
     All are taken over this forecast's intervals, but each keeps its own grid, so the coarse input
     can be one of the ``others``.
+
+    Examples
+    --------
+    >>> import xdownscale as xd
+    >>> truth = xd.load_sample("idaho-heat")
+    >>> fine = xd.load_sample("idaho-heat-coarse").ews.downscale(truth.elevation)
+    >>> figure = fine.ews.plot.compare(truth, "t2m", time="2018-07-22T22")
     """
     fields, observed = _fields(forecast, truth, variable, label, others or {})
     reference = selecting.select(fields.pop(label), selection)
@@ -99,7 +106,15 @@ def qq(
     ax: Any = None,
     **selection: Any,
 ) -> Any:
-    """Plot quantiles of forecasts against the truth's, out to the extremes. Members are pooled."""
+    """Plot quantiles of forecasts against the truth's, out to the extremes. Members are pooled.
+
+    Examples
+    --------
+    >>> import xdownscale as xd
+    >>> truth = xd.load_sample("idaho-heat")
+    >>> fine = xd.load_sample("idaho-heat-coarse").ews.downscale(truth.elevation)
+    >>> ax = fine.ews.plot.qq(truth, "t2m")
+    """
     fields, observed = _fields(forecast, truth, variable, label, others or {})
     members, seen, words = _samples(fields, observed, selection)
     tail = np.geomspace(min(1 / len(seen), 0.5), 0.5, 40)
@@ -114,7 +129,15 @@ def qq(
 def scatter(
     forecast: Input, truth: Input, variable: str | None = None, *, ax: Any = None, **selection: Any
 ) -> Any:
-    """Plot the forecast, or ensemble mean, against the truth; many samples are shown as counts."""
+    """Plot the forecast, or ensemble mean, against the truth; many samples are shown as counts.
+
+    Examples
+    --------
+    >>> import xdownscale as xd
+    >>> truth = xd.load_sample("idaho-heat")
+    >>> fine = xd.load_sample("idaho-heat-coarse").ews.downscale(truth.elevation)
+    >>> ax = fine.ews.plot.scatter(truth, "t2m")
+    """
     fields, observed = _fields(forecast, truth, variable, "forecast", {})
     (members,), seen, words = _samples(fields, observed, selection)
     ax, said = axes(ax, (5.9, 5.0)), members.mean(axis=-1)

@@ -35,6 +35,15 @@ def tracks(
     """Map the result of `track_cyclones`, with the ``best`` tracks of the same times in black.
 
     A dot marks where each track begins. ``elevation`` adds coasts, and ``regions`` outlines.
+
+    Examples
+    --------
+    >>> import xarray as xr, xdownscale as xd
+    >>> path = {"lat": [[14.0, 16]], "lon": [[88.0, 90]], "msl": [[96e3, 94e3]]}
+    >>> labels = {"storm": ["A"], "time": xr.date_range("2023-05-13", periods=2, freq="12h")}
+    >>> found = xr.Dataset({k: (tuple(labels), v) for k, v in path.items()}, labels)
+    >>> found["msl"].attrs["units"] = "Pa"
+    >>> ax = found.ews.plot.tracks()
     """
     data = _chosen(data, selection)
     drawing = Map(ax, _box([track for _, track in _lines(data, best)]))
@@ -52,7 +61,17 @@ def strike_map(
     ax: Any = None,
     **selection: Any,
 ) -> Any:
-    """Map the share of members whose centre passes within ``radius``; otherwise as `tracks`."""
+    """Map the share of members whose centre passes within ``radius``; otherwise as `tracks`.
+
+    Examples
+    --------
+    >>> import xarray as xr, xdownscale as xd
+    >>> path = {"lat": [[14.0, 16]], "lon": [[88.0, 90]], "msl": [[96e3, 94e3]]}
+    >>> labels = {"storm": ["A"], "time": xr.date_range("2023-05-13", periods=2, freq="12h")}
+    >>> found = xr.Dataset({k: (tuple(labels), v) for k, v in path.items()}, labels)
+    >>> found["msl"].attrs["units"] = "Pa"
+    >>> ax = found.ews.plot.strike_probability(radius="100 km")
+    """
     data = _chosen(data, selection)
     box = _box([track for _, track in _lines(data, best)])
     step = max(box.east - box.west, box.north - box.south) / 250
@@ -75,7 +94,17 @@ def strike_map(
 def central_pressure(
     data: xr.Dataset, best: xr.Dataset | None = None, *, ax: Any = None, **selection: Any
 ) -> Any:
-    """Plot each track's central pressure through time, with that of the ``best`` tracks."""
+    """Plot each track's central pressure through time, with that of the ``best`` tracks.
+
+    Examples
+    --------
+    >>> import xarray as xr, xdownscale as xd
+    >>> path = {"lat": [[14.0, 16]], "lon": [[88.0, 90]], "msl": [[96e3, 94e3]]}
+    >>> labels = {"storm": ["A"], "time": xr.date_range("2023-05-13", periods=2, freq="12h")}
+    >>> found = xr.Dataset({k: (tuple(labels), v) for k, v in path.items()}, labels)
+    >>> found["msl"].attrs["units"] = "Pa"
+    >>> ax = found.ews.plot.central_pressure()
+    """
     data, ax = _chosen(data, selection), axes(ax)
     for style, track in _lines(data, best):
         ax.plot(stamps_of(track).values, track["msl"].values / 100, **style)
@@ -85,7 +114,22 @@ def central_pressure(
 
 
 def track_errors(scores: xr.Dataset, name: str = "position_error", *, ax: Any = None) -> Any:
-    """Plot a score from `verify_tracks` by lead time, with its intervals and the cases below."""
+    """Plot a score from `verify_tracks` by lead time, with its intervals and the cases below.
+
+    Examples
+    --------
+    >>> import xarray as xr, xdownscale as xd
+    >>> path = {"lat": [[14.0, 16]], "lon": [[88.0, 90]], "msl": [[96e3, 94e3]]}
+    >>> labels = {"storm": ["A"], "time": xr.date_range("2023-05-13", periods=2, freq="12h")}
+    >>> found = xr.Dataset({k: (tuple(labels), v) for k, v in path.items()}, labels)
+    >>> found["msl"].attrs["units"] = "Pa"
+    >>> start = found.time.values[0]
+    >>> run = found.rename(time="valid_time").assign_coords(init_time=start)
+    >>> run = run.assign_coords(lead_time=run.valid_time - start).swap_dims(valid_time="lead_time")
+    >>> ax = run.assign(lon=run.lon + 1).ews.verify_tracks(found).ews.plot.track_errors()
+    >>> [label.get_text().split() for label in ax.get_xticklabels()]  # hours, and cases
+    [['0', '1'], ['12', '1']]
+    """
     offered = [
         str(key)[:-4] for key in getattr(scores, "data_vars", ()) if str(key).endswith("_low")
     ]
@@ -96,6 +140,7 @@ def track_errors(scores: xr.Dataset, name: str = "position_error", *, ax: Any = 
         )
     scale, units = (0.01, "hPa") if name.startswith("msl") else (1, "km")
     ax, x = axes(ax), hours(scores["lead_time"])
+    counts = scores["msl_count" if name.startswith("msl") else "count"].values
     scores = scores if "forecast" in scores.dims else scores.expand_dims(forecast=[""])
     for number, label in enumerate(scores["forecast"].values):
         one = scores.isel(forecast=number)
@@ -103,7 +148,6 @@ def track_errors(scores: xr.Dataset, name: str = "position_error", *, ax: Any = 
         shift = (number - (scores.sizes["forecast"] - 1) / 2) * x.max() / 150
         style = {"color": colour(number), "label": text(label), "marker": "o", "markersize": 3}
         ax.errorbar(x + shift, mean, [mean - low, high - mean], elinewidth=0.8, **style)
-    counts = scores["msl_count" if name.startswith("msl") else "count"].values
     shown = slice(None, None, -(-x.size // 12))
     ax.set_xticks(x[shown], [f"{h:g}\n{n}" for h, n in zip(x[shown], counts[shown], strict=True)])
     y = f"{scores[name].attrs['long_name']} ({units})"

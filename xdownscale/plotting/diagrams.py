@@ -19,7 +19,15 @@ def _title(words: str, score: Any) -> str:
 
 
 def histogram(scores: Input, name: str | None = None, *, ax: Any = None, **selection: Any) -> Any:
-    """Plot how a score from ``verify(..., by="space")`` is spread over the cells, per forecast."""
+    """Plot how a score from ``verify(..., by="space")`` is spread over the cells, per forecast.
+
+    Examples
+    --------
+    >>> import xdownscale as xd
+    >>> truth = xd.load_sample("idaho-heat")
+    >>> fine = xd.load_sample("idaho-heat-coarse").ews.downscale(truth.elevation)
+    >>> ax = fine.ews.verify(truth, by="space").ews.plot.histogram("t2m_pearson")
+    """
     score = one_score(scores, name)
     dims = Space.of(score).dims
     if not dims:
@@ -55,6 +63,14 @@ def reliability(
     """Plot how often an event happened against the probability given. Needs ``"reliability"``.
 
     Probabilities are gathered in up to eleven bins, and a dot's size grows with its samples.
+
+    Examples
+    --------
+    >>> import xdownscale as xd
+    >>> truth = xd.load_sample("idaho-heat")
+    >>> fine = xd.load_sample("idaho-heat-coarse").ews.downscale(truth.elevation, members=4)
+    >>> scores = fine.t2m.ews.verify(truth, metrics="reliability", thresholds={"t2m": "30 degC"})
+    >>> ax = scores.ews.plot.reliability("t2m")
     """
     score = one_score(scores, variable, "reliability")
     names = [score.name, f"{score.attrs['quantity']}_sharpness"]
@@ -78,7 +94,15 @@ def reliability(
 def rank_histogram(
     scores: Input, variable: str | None = None, *, ax: Any = None, **selection: Any
 ) -> Any:
-    """Plot the truth's rank among the members; flat is calibrated. Needs ``"rank_histogram"``."""
+    """Plot the truth's rank among the members; flat is calibrated. Needs ``"rank_histogram"``.
+
+    Examples
+    --------
+    >>> import xdownscale as xd
+    >>> truth = xd.load_sample("idaho-heat")
+    >>> fine = xd.load_sample("idaho-heat-coarse").ews.downscale(truth.elevation, members=4)
+    >>> ax = fine.ews.verify(truth, metrics="rank_histogram").ews.plot.rank_histogram("t2m")
+    """
     score, ax = one_score(scores, variable, "rank_histogram"), axes(ax)
     for style, (one,) in rivals(scores, [score.name], selection):
         one = only(one, ["rank"])
@@ -97,7 +121,15 @@ def rank_histogram(
 def spectrum(
     scores: Input, variable: str | None = None, *, ax: Any = None, **selection: Any
 ) -> Any:
-    """Plot the power of forecasts and truth against wavelength. Needs ``"spectrum"``."""
+    """Plot the power of forecasts and truth against wavelength. Needs ``"spectrum"``.
+
+    Examples
+    --------
+    >>> import xdownscale as xd
+    >>> truth = xd.load_sample("idaho-heat")
+    >>> fine = xd.load_sample("idaho-heat-coarse").ews.downscale(truth.elevation)
+    >>> ax = fine.ews.verify(truth, metrics="spectrum").ews.plot.spectrum("t2m")
+    """
     score, ax = one_score(scores, variable, "spectrum"), axes(ax)
     truth = one_score(scores, score.attrs["quantity"], "truth_spectrum")
     lines = [({"color": TRUTH, "label": "truth"}, next(rivals(scores, [truth.name], selection))[1])]
@@ -118,6 +150,13 @@ def taylor(scores: Input, variable: str | None = None, *, ax: Any = None, **sele
 
     The distance from the truth, marked by dotted arcs, is the centred RMS error over the truth's
     standard deviation. Labels that are not selected, such as lead times, each get a point.
+
+    Examples
+    --------
+    >>> import xdownscale as xd
+    >>> truth = xd.load_sample("idaho-heat")
+    >>> fine = xd.load_sample("idaho-heat-coarse").ews.downscale(truth.elevation)
+    >>> ax = fine.ews.verify(truth, metrics=["pearson", "std"]).ews.plot.taylor("t2m")
     """
     name = one_score(scores, variable, "std").attrs["quantity"]
     truth = select(one_score(as_dataset(scores), name, "truth_std"), selection)

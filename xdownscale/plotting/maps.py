@@ -37,6 +37,11 @@ def field_map(
 
     Over several steps it shows the total of precipitation and the mean of anything else; of an
     ensemble, the mean. ``elevation`` replaces the data's own, and ``regions`` adds outlines.
+
+    Examples
+    --------
+    >>> import xdownscale as xd
+    >>> ax = xd.load_sample("florence").ews.plot.map("tp", time="2018-09-14T12")
     """
     field = selecting.select(selecting.one_field(data, variable), selection)
     field, words = selecting.snapshot(field)
@@ -65,7 +70,15 @@ def score_map(
     ax: Any = None,
     **selection: Any,
 ) -> Any:
-    """Map a score, such as ``"t2m_rmse"``, from ``verify(..., by="space")``."""
+    """Map a score, such as ``"t2m_rmse"``, from ``verify(..., by="space")``.
+
+    Examples
+    --------
+    >>> import xdownscale as xd
+    >>> truth = xd.load_sample("idaho-heat")
+    >>> fine = xd.load_sample("idaho-heat-coarse").ews.downscale(truth.elevation)
+    >>> ax = fine.ews.verify(truth, by="space").ews.plot.score_map("t2m_bias")
+    """
     score = selecting.select(selecting.one_score(scores, name), selection)
     box_of(score)
     score = with_neighbours_adjacent(selecting.only(score, Space.of(score).dims)).compute()
@@ -88,7 +101,15 @@ def warning_map(
     ax: Any = None,
     **selection: Any,
 ) -> Any:
-    """Map the highest level over the rules and steps that are selected. Unknown is grey."""
+    """Map the highest level over the rules and steps that are selected. Unknown is grey.
+
+    Examples
+    --------
+    >>> import xdownscale as xd
+    >>> rule = xd.Rule("tp", above={"red": "90 mm"}, window="6h")
+    >>> warnings = xd.load_sample("florence").ews.warn(rule, regions={"coast": (-78, 34, -77, 35)})
+    >>> ax = warnings.ews.plot.warnings()
+    """
     warnings = checked(selecting.select(checked(warnings), selection))
     level = highest(warnings["level"], ["rule", times.time_axis(warnings)])
     when = selecting.stretch(warnings["valid_from"].values.min(), warnings["valid_to"].values.max())

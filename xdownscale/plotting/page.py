@@ -71,6 +71,11 @@ def report(
         The result of `verify`. A ``title`` attribute is shown above its table.
     title
         The page's heading.
+
+    Examples
+    --------
+    >>> import xdownscale as xd
+    >>> path = xd.report("rain.html", forecast=xd.load_sample("florence-coarse").isel(time=[0, 1]))
     """
     given = {"Forecast": forecast, "Warnings": warnings, "Scores": scores}
     parts = {name: as_dataset(data) for name, data in given.items() if data is not None}

@@ -25,6 +25,13 @@ def score_lines(scores: Input, name: str | None = None, *, ax: Any = None, **sel
 
     Each forecast and the baseline get a line. A skill, such as ``"t2m_rmse_skill"``, gets its
     interval as a band.
+
+    Examples
+    --------
+    >>> import xdownscale as xd
+    >>> truth = xd.load_sample("idaho-heat")
+    >>> fine = xd.load_sample("idaho-heat-coarse").ews.downscale(truth.elevation)
+    >>> ax = fine.ews.verify(truth, by="time").ews.plot.scores("t2m_rmse")
     """
     score = selecting.one_score(scores, name)
     dims = [d for d in selecting.select(score, selection).dims if d != "forecast"]
@@ -87,6 +94,11 @@ def meteogram(
 
     An ensemble is shown as its median, its middle 80% and its full range. Totals and means are
     drawn as steps over the intervals that they cover.
+
+    Examples
+    --------
+    >>> import xdownscale as xd
+    >>> ax = xd.load_sample("idaho-heat").ews.plot.meteogram("t2m", lat=43.6, lon=-116.2)
     """
     field = _at(selecting.select(selecting.one_field(forecast, variable), selection), lat, lon)
     axis = times.time_axis(field)

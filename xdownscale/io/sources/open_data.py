@@ -63,7 +63,7 @@ def ifs(
     --------
     >>> import xdownscale as xd
     >>> today = xd.sources.ifs(region="marche")  # doctest: +SKIP
-    >>> start = xd.sources.ifs(0)  # doctest: +SKIP
+    >>> analysis = xd.sources.ifs(0, variables=["msl", "z500"])  # doctest: +SKIP
     """
     usual = fetching.WEATHER if steps else fetching.STATE
     offered = {name for name in _NAMES if steps or name != "tp"}

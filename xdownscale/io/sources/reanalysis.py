@@ -78,8 +78,9 @@ def era5(
     Examples
     --------
     >>> import xdownscale as xd
-    >>> start = xd.sources.era5("2023-05-15T18")  # doctest: +SKIP
-    >>> truth = xd.sources.era5(slice("2023-05-16", "2023-05-17"), region="italy")  # doctest: +SKIP
+    >>> start = xd.sources.era5("2023-05-16T00")  # doctest: +SKIP
+    >>> morning = slice("2023-05-16T06", "2023-05-16T11")
+    >>> truth = xd.sources.era5(morning, region="marche")  # doctest: +SKIP
     """
     usual = fetching.STATE if region is None else fetching.WEATHER
     names = fetching.fields(

@@ -1,4 +1,5 @@
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -7,6 +8,9 @@ from hypothesis import settings
 if "PYTEST_XDIST_WORKER" in os.environ:  # each worker has a core; more threads only fight for it
     os.environ.setdefault("OMP_NUM_THREADS", "1")
     os.environ.setdefault("NUMBA_NUM_THREADS", "1")  # which would reset OpenMP's
+
+os.environ["MPLBACKEND"] = "agg"
+pytest_plugins = ["tests.forecasting.standins"]
 
 settings.register_profile("seeded", derandomize=True, max_examples=25, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -26,3 +30,14 @@ def private_cache(tmp_path, monkeypatch):
     """Keep every test out of the user's own cache and mirror."""
     monkeypatch.setenv("XDOWNSCALE_CACHE", str(tmp_path / "cache"))
     monkeypatch.delenv("XDOWNSCALE_MIRROR", raising=False)
+
+
+@pytest.fixture(autouse=True)
+def tidy_examples(request, tmp_path, monkeypatch):
+    """An example in a docstring leaves no file, figure or registered model behind."""
+    if isinstance(request.node, pytest.DoctestItem):
+        monkeypatch.chdir(tmp_path)
+        monkeypatch.setattr("xdownscale.models.catalogue._registered", {})
+    yield
+    if "matplotlib.pyplot" in sys.modules:
+        sys.modules["matplotlib.pyplot"].close("all")

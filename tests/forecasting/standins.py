@@ -1,5 +1,6 @@
 """A small FourCastNet with random weights in the published formats, and a state to start from."""
 
+import hashlib
 from types import SimpleNamespace
 
 import numpy as np
@@ -8,6 +9,8 @@ import xarray as xr
 
 import xdownscale as xd
 from tests.forecasting import reference
+from tests.models.server import serving
+from xdownscale.models import weights
 
 # The published channel order, with a mean, a deviation and units for each.
 WIND, GEOPOTENTIAL = "m s-1", "m2 s-2"
@@ -39,6 +42,21 @@ CHANNELS = {
     "z250": (101000, 4000, GEOPOTENTIAL),
     "t250": (222, 6, "K"),
 }
+NERSC = "/fourcastnet/nersc/backbone.ckpt"
+ZIP = "/fourcastnet/nvidia/precipitation_afno.zip"
+# Each published file, with its stand-in from the `tiny` fixture and from the reference data.
+STAND_INS = {
+    NERSC: ("backbone.ckpt", "fcn20/backbone.ckpt"),
+    ZIP: ("rain.zip", "precipitation_afno.zip"),
+    "/fourcastnet/ecmwf/backbone.ckpt": ("backbone.ckpt", "fcn20/backbone.ckpt"),
+    "/fourcastnet/ecmwf/precip.ckpt": ("precip.ckpt", "fcn20/precip.ckpt"),
+    "/fourcastnet/ecmwf/global_means.npy": ("means.npy", "fcn20/global_means.npy"),
+    "/fourcastnet/ecmwf/global_stds.npy": ("stds.npy", "fcn20/global_stds.npy"),
+    "/fourcastnet-26/nvidia/fcn.mdlus": ("fcn.mdlus", "fcn26/fcn.mdlus"),
+    "/fourcastnet-26/nvidia/global_means.npy": ("means26.npy", "fcn26/global_means.npy"),
+    "/fourcastnet-26/nvidia/global_stds.npy": ("stds26.npy", "fcn26/global_stds.npy"),
+}
+PUBLISHED = weights.PUBLISHED
 
 
 @pytest.fixture(scope="session")
@@ -86,3 +104,28 @@ def state():
     time = xr.date_range("2023-05-15T12", periods=2, freq="6h")
     coords = {"time": time, "lat": np.linspace(90, -90, 25), "lon": np.arange(48) * 7.5}
     return xr.Dataset(fields, coords)
+
+
+@pytest.fixture
+def publish(monkeypatch):
+    """Serves stand-ins, and points every address and published hash at them."""
+
+    def start(folder, column):
+        server.files = {key: (folder / own[column]).read_bytes() for key, own in STAND_INS.items()}
+
+        def local(remote):
+            sha256 = hashlib.sha256(server.files[f"/{remote.name}"]).hexdigest()
+            return remote._replace(
+                url=f"{server.url}/{remote.name}", sha256=remote.sha256 and sha256
+            )
+
+        table = {
+            name: [[{k: local(v) for k, v in source.items()} for source in part] for part in parts]
+            for name, parts in PUBLISHED.items()
+        }
+        monkeypatch.setattr(weights, "PUBLISHED", table)
+        return server
+
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with serving() as server:
+        yield start
