@@ -2,6 +2,7 @@
 
 import importlib
 import tempfile
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from os import PathLike
@@ -36,7 +37,8 @@ def atomic_path(path: str | PathLike[str]) -> Iterator[Path]:
 
 def progress_bar(total: float, description: str, *, show: bool = True, **options: Any) -> Any:
     """A tqdm bar that appears only once the work has lasted two seconds."""
-    from tqdm.auto import tqdm
+    with warnings.catch_warnings(action="ignore"):  # a notebook without widgets gets a text bar
+        from tqdm.auto import tqdm
 
     hidden = {} if show else {"disable": True}  # so that TQDM_DISABLE still holds
     return tqdm(total=total, desc=description, delay=2, leave=False, **hidden, **options)

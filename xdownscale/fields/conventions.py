@@ -31,6 +31,7 @@ def finished(result: Result, attrs: Mapping[Any, Any], step: str | None) -> Resu
     if step or (not lines and isinstance(result, xr.Dataset)):
         lines.append(f"xdownscale {__version__}: {step or 'standardize'}")
     history = {"history": "\n".join(lines)} if lines else {}
+    fields: list[xr.Variable]
     if isinstance(result, xr.Dataset):
         title = {"title": "Made with xdownscale"}
         result.attrs = {**title, **attrs, "Conventions": CONVENTIONS, **history}

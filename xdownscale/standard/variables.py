@@ -150,8 +150,8 @@ def stack_levels(data: xr.Dataset, flat: list[str]) -> xr.Dataset:
     for key, found in layers.items():
         sizes = {dim: size for layer in found.values() for dim, size in layer.sizes.items()}
         arrays = {level: layer.set_dims(sizes).data for level, layer in found.items()}
-        gap = next(iter(arrays.values())) * np.float32("nan") if len(found) < len(levels) else None
-        stack = np.stack([arrays.get(level, gap) for level in levels])
+        first, nan = next(iter(arrays.values())), np.float32("nan")
+        stack = np.stack([arrays[level] if level in arrays else first * nan for level in levels])
         stacks[key] = xr.Variable(("level", *sizes), stack, next(iter(found.values())).attrs)
     attrs = {"units": "hPa", "standard_name": "air_pressure", "positive": "down"}
     return rest.assign_coords(level=("level", levels, attrs)).assign(stacks)
