@@ -1,4 +1,4 @@
-"""Small services that every layer may use: extras, atomic files, progress bars."""
+"""What every layer may use: the type of arrays, extras, atomic files and progress bars."""
 
 import importlib
 import sys
@@ -11,7 +11,11 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from numpy.typing import NDArray
+
 from xdownscale.errors import MissingExtraError
+
+Array = NDArray[Any]
 
 
 def require(module: str, extra: str) -> ModuleType:

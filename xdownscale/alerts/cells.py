@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from xdownscale._support import Array
 from xdownscale.alerts.rules import SEVERITIES, Rule
-from xdownscale.grids.axis import Array
 from xdownscale.ops.events import window_counts
 
 PRECISION = 5e-7  # a few roundings in float32, which must not keep a value from its threshold

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from xdownscale._support import Array
 from xdownscale.alerts.cells import CellValues
 from xdownscale.alerts.rolling import Rolled
 from xdownscale.alerts.rules import ROUNDING, USUAL_COVERAGE, Rule
 from xdownscale.alerts.thresholds import Limit
 from xdownscale.fields.keeping import keeping_chunks
-from xdownscale.grids.axis import Array
 from xdownscale.grids.shares import Footprint
 from xdownscale.ops.space import Space
 

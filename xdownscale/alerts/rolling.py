@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from xdownscale._support import Array
 from xdownscale.alerts.rules import ROUNDING, STATISTICS, USUAL_COVERAGE, Rule
 from xdownscale.alerts.steps import Steps
 from xdownscale.alerts.windows import RollingWindows
@@ -15,7 +16,6 @@ from xdownscale.fields import intervals, times
 from xdownscale.fields.coverage import coverage_of
 from xdownscale.fields.spec import FieldSpec
 from xdownscale.fields.times import DAY, HOUR, Seconds
-from xdownscale.grids.axis import Array
 from xdownscale.ops.derive import can_derive, ingredients, with_derived
 from xdownscale.ops.space import field_names
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from xdownscale._support import Array
 from xdownscale.alerts.rolling import Rolled
 from xdownscale.alerts.rules import Rule, Threshold, is_plain
 from xdownscale.errors import InputError, UnitsError, choices
@@ -16,7 +17,6 @@ from xdownscale.fields.containers import as_dataset, elementwise, float_type
 from xdownscale.fields.quantities import UNBOUNDED
 from xdownscale.fields.spec import DIFFERENCE_ATTRS, FieldSpec, is_difference, require_compatible
 from xdownscale.fields.units import conversion_between, is_in, split_value
-from xdownscale.grids.axis import Array
 from xdownscale.grids.shares import Footprint
 from xdownscale.ops.coordinates import with_valid_time
 from xdownscale.ops.events import threshold_value

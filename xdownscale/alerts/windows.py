@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from xdownscale._support import Array
 from xdownscale.fields.containers import is_lazy
-from xdownscale.grids.axis import Array
 from xdownscale.ops.crop import as_slice
 
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
+from xdownscale._support import Array
 from xdownscale.calibration import sensors
 from xdownscale.calibration.cases import HOURS_OF_DAY, ForecastSteps, hour_of_day
 from xdownscale.calibration.error_model import Prediction
@@ -14,7 +15,6 @@ from xdownscale.calibration.pooling import Cases, fit_pooled, likelihood_slopes
 from xdownscale.calibration.recent import MEMORIES, RecentErrors
 from xdownscale.calibration.terms import Design, Terms
 from xdownscale.fields.times import DAY
-from xdownscale.grids.axis import Array
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array

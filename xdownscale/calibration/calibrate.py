@@ -7,6 +7,7 @@ from typing import NoReturn
 import numpy as np
 import xarray as xr
 
+from xdownscale._support import Array
 from xdownscale.calibration.cases import Places
 from xdownscale.calibration.copula import Waves
 from xdownscale.calibration.drawing import Drawing
@@ -19,7 +20,6 @@ from xdownscale.fields.coverage import with_coverage_as_coords
 from xdownscale.fields.intervals import drop_unused_intervals
 from xdownscale.fields.quantities import QUANTITIES, Quantity, extremes_of, quantity_named
 from xdownscale.fields.spec import CALIBRATED, is_calibrated
-from xdownscale.grids.axis import Array
 from xdownscale.grids.mapping import require_result_memory
 from xdownscale.models.members import draw_keys, ensemble_seed, ensemble_words
 from xdownscale.models.registry import resolve

@@ -6,10 +6,10 @@ from typing import Any, Self
 import numpy as np
 import xarray as xr
 
+from xdownscale._support import Array
 from xdownscale.fields import intervals
 from xdownscale.fields.quantities import quantity_named
 from xdownscale.fields.times import DAY, seconds
-from xdownscale.grids.axis import Array
 from xdownscale.grids.grid import Grid
 from xdownscale.grids.sphere import KM_PER_DEGREE
 

@@ -16,9 +16,9 @@ from typing import Self
 
 import numpy as np
 
+from xdownscale._support import Array
 from xdownscale.fields.noise import label_keys
 from xdownscale.fields.times import HOUR
-from xdownscale.grids.axis import Array
 from xdownscale.grids.sphere import EARTH_RADIUS
 
 #: Errors are a sum of parts, whose correlations fall by a factor e over these km and hours.

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 import xarray as xr
 
+from xdownscale._support import Array
 from xdownscale.calibration.cases import ForecastSteps
 from xdownscale.calibration.copula import Waves, gaussian_field, logistic_scores
 from xdownscale.calibration.error_model import Prediction
 from xdownscale.calibration.inputs import Inputs, Predictor
 from xdownscale.fields.keeping import is_one_forecast, keeping_chunks
-from xdownscale.grids.axis import Array
 from xdownscale.ops.crop import as_slice
 
 _POINTS, _VALUES, _STEPS = 1024, 1 << 17, 256  # at a time, to stay in cache

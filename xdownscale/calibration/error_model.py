@@ -14,9 +14,9 @@ from typing import Any, Self
 
 import numpy as np
 
+from xdownscale._support import Array
 from xdownscale.calibration.cases import ForecastSteps, Places, Summary
 from xdownscale.fields.times import DAY
-from xdownscale.grids.axis import Array
 
 #: The rows of the coefficients. The first five give the location, and the others the variance.
 TERMS = ("intercept", "onset", "slope", "near", "wide", "floor", "growth", "amount", "spread")

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from xdownscale._support import Array
 from xdownscale.calibration.archive import LocalCorrection, SensorCheck, SpreadCorrection
 from xdownscale.calibration.cases import Places
 from xdownscale.calibration.kriging import SAME_PLACE, Kriging, Sites
@@ -14,7 +15,6 @@ from xdownscale.calibration.recent import RecentErrors
 from xdownscale.calibration.terms import Design
 from xdownscale.fields.spec import HEIGHT_ADJUSTED, FieldSpec, require_compatible
 from xdownscale.grids import sphere
-from xdownscale.grids.axis import Array
 
 _COLUMNS = ["variable", "point", "reason", "count", "first", "last"]
 

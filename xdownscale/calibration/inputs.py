@@ -7,13 +7,13 @@ from typing import Self
 import numpy as np
 import xarray as xr
 
+from xdownscale._support import Array
 from xdownscale.calibration.cases import ForecastSteps, Places
 from xdownscale.calibration.error_model import ErrorModel, Prediction
 from xdownscale.errors import IntervalError
 from xdownscale.fields.intervals import interval_names
 from xdownscale.fields.quantities import QUANTITIES
 from xdownscale.fields.times import TIME_DIMS, time_axis
-from xdownscale.grids.axis import Array
 from xdownscale.ops.space import field_names
 
 

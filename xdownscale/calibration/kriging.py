@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from xdownscale.grids.axis import Array
+from xdownscale._support import Array
 from xdownscale.grids.sphere import EARTH_RADIUS
 
 if TYPE_CHECKING:

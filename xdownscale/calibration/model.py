@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from xdownscale._support import Array
 from xdownscale.calibration.archive import LocalCorrection, Pairs
 from xdownscale.calibration.cases import Places
 from xdownscale.calibration.error_model import ErrorModel
@@ -20,7 +21,6 @@ from xdownscale.errors import GridError, IntervalError, MissingVariableError, Mo
 from xdownscale.fields.quantities import QUANTITIES, quantity_named
 from xdownscale.fields.spec import FieldSpec, is_calibrated, is_difference
 from xdownscale.fields.times import TIME_DIMS
-from xdownscale.grids.axis import Array
 from xdownscale.grids.grid import Grid
 from xdownscale.models.base import Model
 from xdownscale.models.datasets import pack, unpack

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from xdownscale.grids.axis import Array
+from xdownscale._support import Array
 
 _ITERATIONS = 6
 _BLOCK = 200_000  # cases at a time, to stay in cache

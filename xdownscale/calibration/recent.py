@@ -5,9 +5,9 @@ from typing import Self
 
 import numpy as np
 
+from xdownscale._support import Array
 from xdownscale.calibration.cases import HOURS_OF_DAY, ForecastSteps, hour_of_day
 from xdownscale.fields.times import DAY, HOUR
-from xdownscale.grids.axis import Array
 
 #: An error's weight in each mean falls by a factor e over so many days.
 MEMORIES = np.array([1.5, 7.0, 40.0])

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from xdownscale._support import Array
 from xdownscale.fields.times import DAY
-from xdownscale.grids.axis import Array
 
 STUCK, WILD = "stuck", "wild"
 _REPEATS = 6  # equal values in a row, over a day or more

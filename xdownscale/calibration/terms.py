@@ -6,9 +6,9 @@ from typing import Self
 
 import numpy as np
 
+from xdownscale._support import Array
 from xdownscale.calibration.cases import ForecastSteps
 from xdownscale.fields.times import DAY
-from xdownscale.grids.axis import Array
 
 _YEAR, _SEASON_BINS = 365.2425 * DAY, 73
 _SEASON_WIDTH, _ENOUGH_DAYS = 25.0, 8.0  # days

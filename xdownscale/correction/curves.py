@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from xdownscale.grids.axis import Array
+from xdownscale._support import Array
 
 NODES = 129  # quantiles in a table
 MIN_VALUES = 10  # fewer make no distribution

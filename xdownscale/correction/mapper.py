@@ -7,13 +7,13 @@ from typing import NamedTuple
 import numpy as np
 import xarray as xr
 
+from xdownscale._support import Array
 from xdownscale.correction import curves
 from xdownscale.correction.curves import Curve
 from xdownscale.errors import InputError, IntervalError
 from xdownscale.fields import times
 from xdownscale.fields.containers import float_type, is_lazy
 from xdownscale.fields.dates import MONTH_STARTS, Dates
-from xdownscale.grids.axis import Array
 from xdownscale.ops.samples import SAMPLE, whole_series
 
 TABLE_DIMS = ("group", "node")

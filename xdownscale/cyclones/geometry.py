@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from xdownscale.grids.axis import Array
+from xdownscale._support import Array
 from xdownscale.grids.sphere import EARTH_RADIUS
 
 

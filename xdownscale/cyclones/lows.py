@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from xdownscale._support import Array
 from xdownscale.cyclones.geometry import around
 from xdownscale.grids import sphere
-from xdownscale.grids.axis import Array
 from xdownscale.grids.grid import Grid
 
 WEAKEST = 50.0  # Pa: a shallower low is not followed

@@ -7,12 +7,12 @@ from typing import NamedTuple
 import numpy as np
 import xarray as xr
 
+from xdownscale._support import Array
 from xdownscale.errors import IntervalError, MissingVariableError, UnitsError
 from xdownscale.fields import times
 from xdownscale.fields.coverage import coverage_names
 from xdownscale.fields.intervals import intervals_held
 from xdownscale.fields.units import value_in
-from xdownscale.grids.axis import Array
 from xdownscale.grids.grid import Grid
 from xdownscale.ops.coordinates import standard_coordinates
 from xdownscale.ops.series import time_series

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from xdownscale._support import Array
 from xdownscale.cyclones.following import SAME_STORM
 from xdownscale.cyclones.geometry import distance
 from xdownscale.cyclones.tracks import Fixes, known_at, stamps_of, standard_tracks, time_dim
@@ -14,7 +15,6 @@ from xdownscale.errors import InputError, IntervalError
 from xdownscale.fields import times
 from xdownscale.fields.conventions import verb_result
 from xdownscale.fields.history import provenance
-from xdownscale.grids.axis import Array
 from xdownscale.grids.sphere import unit_vectors
 
 _DRIFT = 10.0  # km/h by which a track that begins late may have left its storm

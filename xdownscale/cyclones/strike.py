@@ -5,6 +5,7 @@ import math
 import numpy as np
 import xarray as xr
 
+from xdownscale._support import Array
 from xdownscale.checks import require_memory
 from xdownscale.cyclones.geometry import between, distance
 from xdownscale.cyclones.tracks import standard_tracks, time_dim
@@ -13,7 +14,6 @@ from xdownscale.fields.containers import as_dataset
 from xdownscale.fields.conventions import verb_result
 from xdownscale.fields.units import value_in
 from xdownscale.grids import sphere
-from xdownscale.grids.axis import Array
 from xdownscale.grids.grid import Grid
 from xdownscale.ops.coordinates import standard_coordinates
 from xdownscale.ops.remapping import spatial_coords

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from xdownscale._support import progress_bar
+from xdownscale._support import Array, progress_bar
 from xdownscale.cyclones.following import SAME_STORM, Follower, Track
 from xdownscale.cyclones.geometry import continuous, distance
 from xdownscale.cyclones.lows import Finder, Lows
@@ -18,7 +18,6 @@ from xdownscale.fields.containers import as_dataset
 from xdownscale.fields.conventions import verb_result
 from xdownscale.fields.units import value_in
 from xdownscale.grids import sphere
-from xdownscale.grids.axis import Array
 
 _WIND = 10.0  # m/s at 10 m, somewhere in the core
 _SPIN = 1e-5  # 1/s, over the core

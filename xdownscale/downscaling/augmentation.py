@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from xdownscale._support import Array
 from xdownscale.downscaling.coarse import CoarseFields
 from xdownscale.downscaling.geometry import Domain
 from xdownscale.fields.atmosphere import LAPSE_RATE
-from xdownscale.grids.axis import Array
 from xdownscale.grids.grid import Grid
 
 

@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+from xdownscale._support import Array
 from xdownscale.downscaling.coarse import CoarseFields
 from xdownscale.downscaling.geometry import Domain
 from xdownscale.errors import ModelError
-from xdownscale.grids.axis import Array
 from xdownscale.models.base import Model
 
 

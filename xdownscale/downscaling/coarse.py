@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from xdownscale._support import Array
 from xdownscale.fields import intervals, times
 from xdownscale.fields.noise import mix, uniform
 from xdownscale.fields.spec import FieldSpec
 from xdownscale.fields.times import DAY, HOUR
-from xdownscale.grids.axis import Array
 from xdownscale.grids.grid import Grid
 
 _ONE = np.uint64(1)

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from xdownscale._support import Array
 from xdownscale.downscaling.geometry import Cells
-from xdownscale.grids.axis import Array
 
 _NEIGHBOURS = ((0, 1), (0, -1), (1, 0), (-1, 0), (1, 1), (1, -1), (-1, 1), (-1, -1))
 

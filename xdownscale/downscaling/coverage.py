@@ -6,10 +6,10 @@ from functools import partial
 import numpy as np
 import xarray as xr
 
+from xdownscale._support import Array
 from xdownscale.downscaling.geometry import Domain
 from xdownscale.downscaling.placement import Placement
 from xdownscale.fields.coverage import coverage_attrs, coverage_name, coverage_of
-from xdownscale.grids.axis import Array
 from xdownscale.grids.mapping import map_fields
 
 

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from xdownscale._support import Array
 from xdownscale.fields.atmosphere import sun_height
-from xdownscale.grids.axis import Array
 
 #: The instants that are used on each side.
 REACH = 4

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from xdownscale._support import progress_bar
+from xdownscale._support import Array, progress_bar
 from xdownscale.checks import require_memory
 from xdownscale.downscaling.coarse import CoarseFields, interval_days, per_field
 from xdownscale.downscaling.placement import Placement
@@ -21,7 +21,6 @@ from xdownscale.fields.containers import is_lazy
 from xdownscale.fields.keeping import is_one_forecast, keeping_chunks
 from xdownscale.fields.noise import mix
 from xdownscale.fields.spec import FieldSpec
-from xdownscale.grids.axis import Array
 from xdownscale.grids.mapping import whole_fields
 from xdownscale.models.members import member_keys
 from xdownscale.ops.crop import as_slice

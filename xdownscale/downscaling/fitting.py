@@ -8,11 +8,11 @@ import torch
 import xarray as xr
 from torch import Tensor
 
+from xdownscale._support import Array
 from xdownscale.downscaling.coarse import lapse_rate
 from xdownscale.downscaling.tiling import conserved
 from xdownscale.downscaling.training_data import CoarsenedRecord, FineRecord, PairedRecord, Patch
 from xdownscale.errors import InputError
-from xdownscale.grids.axis import Array
 from xdownscale.networks.stencils import fill
 from xdownscale.networks.terrain_features import COMPONENTS
 from xdownscale.ops.coarsen import coarsen

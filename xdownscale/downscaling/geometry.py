@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from xdownscale._support import Array
 from xdownscale.grids import sphere
-from xdownscale.grids.axis import Array
 from xdownscale.grids.grid import Grid
 from xdownscale.grids.operator import operator
 

@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from xdownscale._support import Array
 from xdownscale.downscaling.coarse import CoarseFields, is_hydrostatic, lapse_rate
 from xdownscale.downscaling.geometry import Cells, Domain
 from xdownscale.errors import MissingVariableError
 from xdownscale.fields.atmosphere import LAPSE_RATE, SEA_LEVEL_TEMPERATURE, pressure_above
-from xdownscale.grids.axis import Array
 
 AIR = "t2m"  # what gives the air its weight
 _DOUBT = 80.0  # m: the error in a cell's height that is as large as that of using its neighbours

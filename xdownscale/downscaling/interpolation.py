@@ -2,13 +2,13 @@
 
 from typing import ClassVar
 
+from xdownscale._support import Array
 from xdownscale.downscaling.base import Downscaler, DownscalingRun
 from xdownscale.downscaling.coarse import CoarseFields, is_hydrostatic, lapse_rate
 from xdownscale.downscaling.geometry import Domain
 from xdownscale.downscaling.heights import sea_level_temperature
 from xdownscale.fields.atmosphere import pressure_above
 from xdownscale.fields.quantities import QUANTITIES
-from xdownscale.grids.axis import Array
 
 
 def _pressure_at_points(values: Array, coarse: CoarseFields, domain: Domain) -> Array:

@@ -11,6 +11,7 @@ import torch
 import xarray as xr
 from torch import nn
 
+from xdownscale._support import Array
 from xdownscale.downscaling.base import Downscaler, DownscalingRun
 from xdownscale.downscaling.coarse import CoarseFields
 from xdownscale.downscaling.fitting import DataSplit, RelativeLoss, read_splits, validation_patches
@@ -19,7 +20,6 @@ from xdownscale.downscaling.tiling import TileFunction, run_tiles
 from xdownscale.downscaling.training_data import FineRecord, Patch
 from xdownscale.errors import GridError, InputError, ModelError
 from xdownscale.fields.quantities import QUANTITIES
-from xdownscale.grids.axis import Array
 from xdownscale.models.network import NetworkModel
 from xdownscale.networks.terrain_features import network_kind
 from xdownscale.networks.tile import Tile

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 import xarray as xr
 
+from xdownscale._support import Array
 from xdownscale.downscaling.geometry import Cells, Domain
 from xdownscale.downscaling.stations import Stations
 from xdownscale.downscaling.surface import Surface, above_water, field_on
-from xdownscale.grids.axis import Array
 from xdownscale.grids.grid import SLACK, Grid, no_overlap
 from xdownscale.grids.spacing import MARGIN
 from xdownscale.ops.crop import as_slice

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from xdownscale._support import Array
 from xdownscale.downscaling.base import Downscaler, DownscalingRun
 from xdownscale.downscaling.coarse import CoarseFields, is_hydrostatic, lapse_rate
 from xdownscale.downscaling.coasts import with_coasts
@@ -13,7 +14,6 @@ from xdownscale.downscaling.heights import on_cell_ground
 from xdownscale.downscaling.placement import Placement
 from xdownscale.errors import ModelError
 from xdownscale.fields.quantities import QUANTITIES, extremes_of
-from xdownscale.grids.axis import Array
 
 
 def downscale_batch(

@@ -5,10 +5,10 @@ from functools import cached_property
 
 import numpy as np
 
+from xdownscale._support import Array
 from xdownscale.downscaling.geometry import Domain
 from xdownscale.downscaling.surface import Surface
 from xdownscale.grids import weights
-from xdownscale.grids.axis import Array
 from xdownscale.grids.grid import SLACK, Grid
 from xdownscale.grids.operator import stored_taps
 

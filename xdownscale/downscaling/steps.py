@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from xdownscale._support import Array
 from xdownscale.checks import require_memory
 from xdownscale.downscaling import daily_cycle, within
 from xdownscale.downscaling.within import PeriodBlock, Periods, Refiner
@@ -24,7 +25,6 @@ from xdownscale.fields.noise import label_keys, mix
 from xdownscale.fields.quantities import Quantity, bounded_quantity, extremes_of, quantity_named
 from xdownscale.fields.spec import is_difference
 from xdownscale.fields.times import HOUR, Duration, Seconds
-from xdownscale.grids.axis import Array
 from xdownscale.ops.coordinates import with_valid_time
 from xdownscale.ops.series import time_series
 

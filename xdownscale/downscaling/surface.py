@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from xdownscale._support import Array
 from xdownscale.checks import require_memory
 from xdownscale.errors import GridError, InputError, MissingVariableError
 from xdownscale.fields.containers import as_dataset
-from xdownscale.grids.axis import Array
 from xdownscale.grids.grid import Grid
 from xdownscale.grids.operator import operator
 from xdownscale.ops.align import match_points

@@ -10,6 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from xdownscale._support import Array
 from xdownscale.downscaling.coarse import CoarseFields
 from xdownscale.downscaling.fitting import RelativeLoss
 from xdownscale.downscaling.geometry import Domain, in_box
@@ -20,7 +21,6 @@ from xdownscale.downscaling.training_data import FineRecord, Patch
 from xdownscale.downscaling.wind import wind_guesses
 from xdownscale.errors import GridError, ModelError
 from xdownscale.fields.quantities import QUANTITIES
-from xdownscale.grids.axis import Array
 from xdownscale.grids.grid import Grid, owner
 from xdownscale.networks import terrain
 from xdownscale.networks.terrain import LocalTerms, Maps, TerrainNetwork, limit_peaks

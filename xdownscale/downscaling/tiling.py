@@ -9,11 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from xdownscale._support import Array
 from xdownscale.downscaling.base import DownscalingRun
 from xdownscale.downscaling.coarse import CoarseFields, conserves_total
 from xdownscale.downscaling.geometry import Box, Domain, in_box
 from xdownscale.errors import ModelError
-from xdownscale.grids.axis import Array
 from xdownscale.grids.spacing import MARGIN
 from xdownscale.models.devices import full_precision, pick_device
 from xdownscale.networks.terrain_features import network_kind

@@ -11,6 +11,7 @@ import torch
 import xarray as xr
 from torch import Tensor
 
+from xdownscale._support import Array
 from xdownscale.downscaling.augmentation import as_another_model, as_instant, other_weather
 from xdownscale.downscaling.coarse import CoarseFields, interval_days, lapse_rate, per_field
 from xdownscale.downscaling.geometry import Box, Domain
@@ -23,7 +24,6 @@ from xdownscale.fields import times
 from xdownscale.fields.containers import as_dataset
 from xdownscale.fields.coverage import coverage_names
 from xdownscale.fields.spec import FieldSpec, is_difference
-from xdownscale.grids.axis import Array
 from xdownscale.grids.grid import Grid
 from xdownscale.grids.sphere import KM_PER_DEGREE
 from xdownscale.networks.terrain_features import COMPONENTS, network_kind

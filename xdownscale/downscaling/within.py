@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtri
 
+from xdownscale._support import Array
 from xdownscale.downscaling import daily_cycle
 from xdownscale.fields.atmosphere import sunshine
 from xdownscale.fields.directions import components, direction
 from xdownscale.fields.noise import uniform
 from xdownscale.fields.times import DAY, HOUR, Seconds
 from xdownscale.grids import sphere
-from xdownscale.grids.axis import Array
 
 _CELL = 0.5, 0.25  # degrees of latitude and longitude that share their sun
 _WAVES, _SHOWER = 48, 20 / 6371  # the waves of the rain's noise, and its scale in radians

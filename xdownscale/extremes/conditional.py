@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from xdownscale._support import Array
 from xdownscale.errors import MissingVariableError
 from xdownscale.extremes import pareto
 from xdownscale.extremes.levels import period_coordinate
@@ -13,7 +14,6 @@ from xdownscale.fields.conventions import add_cf_metadata
 from xdownscale.fields.intervals import stated_statistic
 from xdownscale.fields.quantities import quantity_named
 from xdownscale.fields.units import value_in
-from xdownscale.grids.axis import Array
 from xdownscale.ops.align import match_points
 
 _PARTS = ("threshold", "probability", "scale", "shape")

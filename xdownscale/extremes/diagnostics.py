@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 import xarray as xr
 
+from xdownscale._support import Array
 from xdownscale.checks import require_shares
 from xdownscale.extremes import pareto
 from xdownscale.extremes.records import SIGNS, by_rows, read_record, record_result
 from xdownscale.fields import times
-from xdownscale.grids.axis import Array
 
 
 def threshold_diagnostics(

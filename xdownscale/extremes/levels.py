@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from xdownscale._support import Array
 from xdownscale.checks import require_shares
 from xdownscale.errors import InputError, MissingVariableError, choices
 from xdownscale.extremes import pareto
@@ -20,7 +21,6 @@ from xdownscale.fields.conventions import add_cf_metadata
 from xdownscale.fields.coverage import coverage_name, with_coverage_as_coords
 from xdownscale.fields.spec import FieldSpec, require_compatible
 from xdownscale.fields.units import value_in
-from xdownscale.grids.axis import Array
 from xdownscale.ops.align import match_points
 from xdownscale.ops.series import time_series
 from xdownscale.ops.standardize import standard_dataset

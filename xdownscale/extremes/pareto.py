@@ -9,7 +9,7 @@ from statistics import NormalDist
 
 import numpy as np
 
-from xdownscale.grids.axis import Array
+from xdownscale._support import Array
 
 MIN_PEAKS = 10
 _TRIED = np.arange(-12.1, 15, 0.6)  # positions on the line: log(1 + shape * largest / scale)

@@ -5,11 +5,11 @@ from collections.abc import Callable, Mapping
 import numpy as np
 import xarray as xr
 
+from xdownscale._support import Array
 from xdownscale.errors import InputError, IntervalError, MissingVariableError, choices
 from xdownscale.fields import intervals, times
 from xdownscale.fields.conventions import add_cf_metadata
 from xdownscale.fields.spec import ESTIMATE
-from xdownscale.grids.axis import Array
 from xdownscale.ops.samples import time_varying_names, whole_series
 from xdownscale.ops.series import time_series
 from xdownscale.ops.space import static_coords

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from xdownscale._support import Array
 from xdownscale.errors import IntervalError
 from xdownscale.fields import intervals, times
 from xdownscale.fields.containers import float_type, is_lazy
 from xdownscale.fields.coverage import coverage_attrs, coverage_name, coverage_of
 from xdownscale.fields.spec import FieldSpec
-from xdownscale.grids.axis import Array
 
 
 @dataclass(frozen=True)

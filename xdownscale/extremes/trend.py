@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from xdownscale._support import Array
 from xdownscale.errors import InputError
-from xdownscale.grids.axis import Array
 
 MIN_YEARS = 10
 _WHOLE = 0.8  # of a usual year's values, for a year's extreme to count

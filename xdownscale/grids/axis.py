@@ -1,13 +1,10 @@
 """One axis of a latitude-longitude grid, in any order, spacing and longitude convention."""
 
-from typing import Any
-
 import numpy as np
-from numpy.typing import NDArray
 
+from xdownscale._support import Array
 from xdownscale.errors import GridError
 
-Array = NDArray[Any]
 TOLERANCE = 1e-4  # degrees: above float32 rounding at 360, and about 11 m
 
 

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from xdownscale._support import Array
 from xdownscale.checks import require_memory
 from xdownscale.grids import sphere
-from xdownscale.grids.axis import Array
 from xdownscale.grids.grid import Grid
 
 _EVEN = 0.15  # steps within this share of each other are the same step

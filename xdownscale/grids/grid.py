@@ -8,10 +8,11 @@ from functools import cached_property
 import numpy as np
 import xarray as xr
 
+from xdownscale._support import Array
 from xdownscale.checks import require_memory
 from xdownscale.errors import GridError
 from xdownscale.grids import projections, sphere
-from xdownscale.grids.axis import TOLERANCE, Array, Axis
+from xdownscale.grids.axis import TOLERANCE, Axis
 
 _NAMES = {
     "latitude": ("lat", "latitude", "xlat", "nav_lat", "lats"),

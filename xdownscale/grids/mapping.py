@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from xdownscale._support import Array
 from xdownscale.checks import require_memory
 from xdownscale.fields.containers import is_lazy
-from xdownscale.grids.axis import Array
 
 
 def map_fields(

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from xdownscale._support import Array
 from xdownscale.checks import require_memory
 from xdownscale.errors import GridError
 from xdownscale.grids import weights
-from xdownscale.grids.axis import Array
 from xdownscale.grids.grid import Grid, no_overlap
 from xdownscale.grids.weights import Taps
 

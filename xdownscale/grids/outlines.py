@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from xdownscale._support import require
+from xdownscale._support import Array, require
 from xdownscale.errors import GridError
-from xdownscale.grids.axis import TOLERANCE, Array
+from xdownscale.grids.axis import TOLERANCE
 
 _NEAR_SEAM, _FAR_FROM_SEAM = 20.0, 90.0  # degrees between two vertices, across the seam
 

@@ -9,12 +9,11 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from xdownscale._support import require
+from xdownscale._support import Array, require
 from xdownscale.checks import require_memory
 from xdownscale.errors import GridError, UnitsError
 from xdownscale.fields import units
 from xdownscale.grids import sphere
-from xdownscale.grids.axis import Array
 
 _BYTES_PER_POINT = 80  # the axes, the positions, and their copies
 _AXES = {

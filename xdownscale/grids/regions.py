@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from xdownscale._support import require
+from xdownscale._support import Array, require
 from xdownscale.errors import GridError, choices
-from xdownscale.grids.axis import TOLERANCE, Array
+from xdownscale.grids.axis import TOLERANCE
 from xdownscale.grids.grid import Grid
 from xdownscale.grids.outlines import in_one_piece, valid_outline
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from xdownscale._support import require
+from xdownscale._support import Array, require
 from xdownscale.errors import GridError
-from xdownscale.grids.axis import TOLERANCE, Array, Axis
+from xdownscale.grids.axis import TOLERANCE, Axis
 from xdownscale.grids.gaps import Gaps, find_gaps
 from xdownscale.grids.grid import Grid
 from xdownscale.grids.regions import Region

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from xdownscale.grids.axis import Array
+from xdownscale._support import Array
 
 EARTH_RADIUS = 6371.0  # km
 KM_PER_DEGREE = EARTH_RADIUS * np.pi / 180

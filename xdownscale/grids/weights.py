@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from xdownscale.grids.axis import Array, Axis
+from xdownscale._support import Array
+from xdownscale.grids.axis import Axis
 from xdownscale.grids.grid import SLACK, owner
 
 Taps = tuple[Array, Array]  # both shaped (targets, taps)

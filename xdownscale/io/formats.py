@@ -15,10 +15,9 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from xdownscale._support import require
+from xdownscale._support import Array, require
 from xdownscale.checks import require_memory
 from xdownscale.errors import InputError, TooLargeError, XDownscaleError, choices
-from xdownscale.grids.axis import Array
 
 CHUNK_VALUES = 1 << 22
 _TASK_BYTES = 2000  # what dask holds for each chunk of a variable on its way to the standard form

@@ -17,12 +17,12 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from xdownscale._support import Array
 from xdownscale.checks import require_memory
 from xdownscale.errors import IntervalError
 from xdownscale.fields import times
 from xdownscale.fields.intervals import interval_coords
 from xdownscale.fields.quantities import QUANTITIES, standard_name
-from xdownscale.grids.axis import Array
 from xdownscale.io.combining import unit_factors
 from xdownscale.io.formats import CHUNK_VALUES
 from xdownscale.io.grib_grids import GribGrid, read_grid

@@ -5,9 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import xarray as xr
 
-from xdownscale._support import require
+from xdownscale._support import Array, require
 from xdownscale.checks import require_memory
-from xdownscale.grids.axis import Array
 from xdownscale.io.grib_messages import GribKeys
 
 _IN_RINGS = ("reduced_gg", "reduced_ll", "healpix")

@@ -8,9 +8,8 @@ from typing import IO, Any
 
 import numpy as np
 
-from xdownscale._support import require
+from xdownscale._support import Array, require
 from xdownscale.errors import InputError
-from xdownscale.grids.axis import Array
 from xdownscale.io.formats import reading
 
 #: The offset of a message in its file, the number of a field in it (NCEP packs u with v), and the

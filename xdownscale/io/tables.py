@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from xdownscale._support import Array
 from xdownscale.errors import InputError, UnitsError, choices
 from xdownscale.fields.units import is_usual, parse
-from xdownscale.grids.axis import Array
 
 BLANKS = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "--", "---", "\u2013", "\u2014"}
 _NUMBER = re.compile(r"[-+\u2212]?[.,]?\d[\d.,]*(?:[eE][-+]?\d+)?")

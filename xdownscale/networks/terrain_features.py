@@ -7,9 +7,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from xdownscale._support import Array
 from xdownscale.fields.atmosphere import LAPSE_RATE, sun_height
 from xdownscale.fields.quantities import quantity_named
-from xdownscale.grids.axis import Array
 from xdownscale.grids.grid import Grid
 from xdownscale.networks import stencils
 from xdownscale.networks.stencils import blur, fill

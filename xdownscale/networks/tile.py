@@ -14,7 +14,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from xdownscale.grids.axis import Array
+from xdownscale._support import Array
 from xdownscale.grids.grid import Grid
 from xdownscale.networks.stencils import fill, smooth_subcells
 

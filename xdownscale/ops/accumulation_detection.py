@@ -13,11 +13,11 @@ from itertools import tee
 import numpy as np
 import xarray as xr
 
+from xdownscale._support import Array
 from xdownscale.errors import IntervalError
 from xdownscale.fields.containers import thinned
 from xdownscale.fields.times import HOUR
 from xdownscale.fields.timing import Timing
-from xdownscale.grids.axis import Array
 from xdownscale.providers.readings import Reading
 
 _STEPS, _BLOCKS, _POINTS = 49, 12, 48**2  # a sample: times in a block, blocks, points

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from xdownscale._support import Array
 from xdownscale.errors import InputError, choices
 from xdownscale.fields.containers import Data, float_type
 from xdownscale.fields.conventions import verb_result
-from xdownscale.grids.axis import Array
 from xdownscale.grids.grid import Grid
 from xdownscale.grids.shares import Footprint, region_footprints
 from xdownscale.ops.remapping import map_with_coverage, names_on_grid, on_points

@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from xdownscale._support import Array
 from xdownscale.errors import GridError, IntervalError
 from xdownscale.fields import intervals, times
 from xdownscale.fields.containers import Data
 from xdownscale.fields.times import HOUR
 from xdownscale.grids import sphere
-from xdownscale.grids.axis import TOLERANCE, Array, Axis
+from xdownscale.grids.axis import TOLERANCE, Axis
 from xdownscale.grids.grid import Grid
 from xdownscale.ops.crop import as_slice
 from xdownscale.ops.remapping import spatial_coords

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from xdownscale._support import Array
 from xdownscale.errors import IntervalError
 from xdownscale.fields import times, units
 from xdownscale.fields.containers import elementwise
 from xdownscale.fields.quantities import Quantity
 from xdownscale.fields.timing import LONG_AGO, Offsets, Timing
-from xdownscale.grids.axis import Array
 
 # How far a running total may fall, in mm. GRIB rounds each step on its own, and the GFS's totals
 # fall by several mm at single points.

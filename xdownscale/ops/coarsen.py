@@ -6,11 +6,11 @@ from functools import partial
 import numpy as np
 import xarray as xr
 
+from xdownscale._support import Array
 from xdownscale.errors import GridError
 from xdownscale.fields.containers import Data, float_type
 from xdownscale.fields.conventions import LAT_ATTRS, LON_ATTRS, verb_result
 from xdownscale.grids import sphere
-from xdownscale.grids.axis import Array
 from xdownscale.grids.gaps import Gaps, find_gaps
 from xdownscale.grids.grid import Grid
 from xdownscale.ops.remapping import (

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from xdownscale._support import Array
 from xdownscale.errors import InputError, IntervalError, MissingVariableError, choices
 from xdownscale.fields import intervals, times
 from xdownscale.fields.atmosphere import SOLAR_CONSTANT, solar_days, sunshine
@@ -18,7 +19,6 @@ from xdownscale.fields.coverage import coverage_attrs, coverage_name, coverage_o
 from xdownscale.fields.quantities import Quantity, extremes_of, quantity_named, standard_name
 from xdownscale.fields.spec import CALIBRATED, FieldSpec, is_difference
 from xdownscale.fields.times import DAY, HOUR
-from xdownscale.grids.axis import Array
 from xdownscale.ops import formulae
 from xdownscale.ops.standardize import in_order, standard_dataset
 

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from xdownscale._support import Array
 from xdownscale.fields.times import DAY
-from xdownscale.grids.axis import Array
 
 _MELTING = 273.15  # K
 _LATENT_HEAT = 2.45e6  # J to evaporate 1 mm from a square metre

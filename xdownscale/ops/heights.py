@@ -6,10 +6,10 @@ from functools import partial
 import numpy as np
 import xarray as xr
 
+from xdownscale._support import Array
 from xdownscale.errors import GridError
 from xdownscale.fields.containers import is_lazy
 from xdownscale.fields.times import TIME_DIMS
-from xdownscale.grids.axis import Array
 
 
 def static_heights(heights: xr.Variable, data: xr.Dataset) -> xr.Variable:

@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 import xarray as xr
 
+from xdownscale._support import Array
 from xdownscale.errors import GridError, InputError, choices
 from xdownscale.fields.containers import Data, as_dataset
 from xdownscale.fields.conventions import verb_result
@@ -18,7 +19,6 @@ from xdownscale.fields.packing import without_packing
 from xdownscale.fields.quantities import UNBOUNDED, quantity_named
 from xdownscale.fields.spec import is_difference
 from xdownscale.fields.units import conversion_between
-from xdownscale.grids.axis import Array
 from xdownscale.grids.gaps import find_gaps
 from xdownscale.grids.grid import Grid
 from xdownscale.grids.mapping import require_result_memory

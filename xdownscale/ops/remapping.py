@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from xdownscale._support import Array
 from xdownscale.fields.coverage import (
     coverage_attrs,
     coverage_name,
@@ -16,7 +17,6 @@ from xdownscale.fields.coverage import (
     coverage_of,
 )
 from xdownscale.fields.directions import components, direction, is_direction
-from xdownscale.grids.axis import Array
 from xdownscale.grids.grid import Grid, find_coordinate
 from xdownscale.grids.mapping import map_fields
 from xdownscale.grids.projections import find_crs

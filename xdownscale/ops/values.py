@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from xdownscale._support import Array
 from xdownscale.errors import UnitsError
 from xdownscale.fields import marks, units
 from xdownscale.fields.containers import elementwise, float_type, is_lazy, thinned
 from xdownscale.fields.quantities import Quantity
 from xdownscale.fields.spec import CALIBRATED, ESTIMATE, HEIGHT_ADJUSTED, INFERRED_DIFFERENCE_ATTRS
 from xdownscale.fields.times import TIME_DIMS
-from xdownscale.grids.axis import Array
 from xdownscale.ops.differences import is_code, must_be_difference
 
 _PACKING_NOISE = 0.5  # mm: less rain than zero by this much is rounding, more is a code

@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from xdownscale._support import Array
 from xdownscale.checks import require_memory
 from xdownscale.errors import IntervalError
 from xdownscale.fields.containers import float_type, is_lazy
 from xdownscale.fields.directions import components, direction, is_direction
 from xdownscale.fields.times import Seconds
-from xdownscale.grids.axis import Array
 from xdownscale.ops.crop import as_slice
 
 Spans = tuple[Seconds, Seconds]  # starts and ends; equal for instants

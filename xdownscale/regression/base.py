@@ -7,10 +7,10 @@ from typing import Any, ClassVar, Self, Unpack
 import numpy as np
 import xarray as xr
 
+from xdownscale._support import Array
 from xdownscale.errors import ModelError
 from xdownscale.fields.quantities import quantity_named
 from xdownscale.fields.spec import ESTIMATE, FieldSpec, is_difference
-from xdownscale.grids.axis import Array
 from xdownscale.models.base import Model
 from xdownscale.models.datasets import pack, unpack
 from xdownscale.regression.paired_data import PairedData

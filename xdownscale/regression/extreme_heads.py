@@ -12,12 +12,12 @@ import torch.nn.functional as F
 import xarray as xr
 from torch import Tensor
 
+from xdownscale._support import Array
 from xdownscale.checks import require_shares
 from xdownscale.errors import InputError
 from xdownscale.extremes import pareto
 from xdownscale.fields.spec import ESTIMATE, FieldSpec
 from xdownscale.fields.units import value_in
-from xdownscale.grids.axis import Array
 from xdownscale.regression.base import Output
 from xdownscale.regression.heads import Climate, Head, censored, from_scores, to_scores
 from xdownscale.regression.predictors import trace_of

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from xdownscale._support import Array
 from xdownscale.errors import GridError, InputError, choices
-from xdownscale.grids.axis import Array
 from xdownscale.grids.grid import Grid
 from xdownscale.networks.unet import Discriminator, GridNetwork
 from xdownscale.regression.base import Output, PredictorBatch

@@ -7,9 +7,9 @@ import numpy as np
 import torch
 import xarray as xr
 
+from xdownscale._support import Array
 from xdownscale.checks import require_counts
 from xdownscale.errors import GridError, InputError, MissingVariableError
-from xdownscale.grids.axis import Array
 from xdownscale.grids.grid import Grid
 from xdownscale.networks.unet import GridNetwork
 from xdownscale.regression.heads import Head

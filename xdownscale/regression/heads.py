@@ -9,8 +9,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from xdownscale._support import Array
 from xdownscale.fields.spec import ESTIMATE, FieldSpec
-from xdownscale.grids.axis import Array
 from xdownscale.regression.base import EXPECTED, Output
 from xdownscale.regression.predictors import trace_of
 from xdownscale.training.losses import LOSSES, deviance, masked_mean

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from xdownscale.grids.axis import Array
+from xdownscale._support import Array
 
 PENALTIES = np.array([1e-5, 1e-4, 1e-3, 1e-2, 0.03, 0.1, 0.3, 1, 3])  # for each sample
 

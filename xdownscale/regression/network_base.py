@@ -11,10 +11,10 @@ import torch
 import xarray as xr
 from torch import Tensor, nn
 
+from xdownscale._support import Array
 from xdownscale.errors import InputError, choices
 from xdownscale.fields.dates import Dates
 from xdownscale.fields.times import HOUR
-from xdownscale.grids.axis import Array
 from xdownscale.models.datasets import pack
 from xdownscale.models.devices import full_precision, pick_device
 from xdownscale.models.network import NetworkModel

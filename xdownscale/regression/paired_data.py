@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from xdownscale._support import Array
 from xdownscale.checks import require_memory
 from xdownscale.errors import InputError, IntervalError, MissingVariableError
 from xdownscale.fields import times
 from xdownscale.grids import sphere
-from xdownscale.grids.axis import Array
 from xdownscale.grids.grid import Grid, no_overlap
 from xdownscale.ops.samples import time_varying_names
 from xdownscale.ops.series import time_series

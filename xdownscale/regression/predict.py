@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from xdownscale._support import Array
 from xdownscale.checks import require_memory
 from xdownscale.errors import IntervalError
 from xdownscale.fields import times
@@ -16,7 +17,6 @@ from xdownscale.fields.containers import Data, is_lazy
 from xdownscale.fields.conventions import verb_result
 from xdownscale.fields.dates import Dates
 from xdownscale.fields.times import TIME_DIMS
-from xdownscale.grids.axis import Array
 from xdownscale.grids.grid import Grid
 from xdownscale.models.members import draw_keys, ensemble_seed, ensemble_words, member_coords
 from xdownscale.models.registry import resolve

@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 import xarray as xr
 
+from xdownscale._support import Array
 from xdownscale.checks import require_memory
 from xdownscale.correction.mapper import Mapper, Seasons
 from xdownscale.errors import InputError, MissingVariableError
@@ -15,7 +16,6 @@ from xdownscale.fields import times
 from xdownscale.fields.dates import Dates
 from xdownscale.fields.quantities import extremes_of, quantity_named
 from xdownscale.fields.spec import FieldSpec, require_compatible
-from xdownscale.grids.axis import Array
 from xdownscale.grids.grid import Grid
 from xdownscale.models.scaler import Scaler
 from xdownscale.ops.align import match_points

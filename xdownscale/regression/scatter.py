@@ -7,8 +7,8 @@ Amounts are nearly linear in it, so a short table holds a point's whole distribu
 import numpy as np
 import xarray as xr
 
+from xdownscale._support import Array
 from xdownscale.fields.noise import uniform
-from xdownscale.grids.axis import Array
 
 _KNOTS = np.linspace(0, 1, 32)[:, None] ** 2  # along a table, closest where most values are
 _LEAST_ABOVE = 2.5  # values of the record beyond a table's last knot

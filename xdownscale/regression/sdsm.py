@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from xdownscale._support import Array
 from xdownscale.correction.mapper import Seasons
 from xdownscale.errors import InputError
 from xdownscale.fields.dates import Dates
-from xdownscale.grids.axis import Array
 from xdownscale.regression import linear
 from xdownscale.regression.base import PredictorBatch
 from xdownscale.regression.paired_data import PairedData

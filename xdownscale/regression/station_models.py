@@ -8,10 +8,9 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from xdownscale._support import require
+from xdownscale._support import Array, require
 from xdownscale.checks import require_counts
 from xdownscale.errors import InputError, choices
-from xdownscale.grids.axis import Array
 from xdownscale.grids.grid import Grid
 from xdownscale.regression.base import Regression
 from xdownscale.regression.paired_data import PairedData

@@ -8,9 +8,9 @@ import torch
 import xarray as xr
 from torch import Tensor, nn
 
+from xdownscale._support import Array
 from xdownscale.checks import require_counts
 from xdownscale.errors import InputError, choices
-from xdownscale.grids.axis import Array
 from xdownscale.networks.per_station import Convolutional, FeedForward, StationNetwork
 from xdownscale.regression import linear
 from xdownscale.regression.heads import Climate, Head, Value, to_scores

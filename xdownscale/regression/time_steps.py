@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from xdownscale._support import Array
 from xdownscale.errors import IntervalError
 from xdownscale.fields import intervals, times
 from xdownscale.fields.dates import Dates
 from xdownscale.fields.times import DAY, HOUR
 from xdownscale.fields.timing import Timing
-from xdownscale.grids.axis import Array
 
 MONTH = 30 * DAY  # stands for a calendar month
 

@@ -11,9 +11,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from xdownscale._support import Array
 from xdownscale.grids.shares import Footprint
-
-Array = np.ndarray
 
 
 @dataclass(frozen=True)

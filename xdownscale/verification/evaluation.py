@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from xdownscale._support import Array
 from xdownscale.fields.containers import is_lazy
 from xdownscale.verification import statistics as st
-from xdownscale.verification.blocks import Array, Settings
+from xdownscale.verification.blocks import Settings
 from xdownscale.verification.reduction import add_up
 from xdownscale.verification.scores import Definition, Totals
 from xdownscale.verification.summation import BLOCK, Fields, Plan

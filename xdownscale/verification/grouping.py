@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from xdownscale._support import Array
 from xdownscale.errors import InputError, IntervalError, choices
 from xdownscale.fields import times
 from xdownscale.fields.times import TIME_DIMS
 from xdownscale.ops.references import CYCLES, dates_for
-from xdownscale.verification.blocks import Array
 
 _SEASONS = np.array(["DJF", "MAM", "JJA", "SON"])
 _DATED = ("time", "year", *CYCLES)

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from xdownscale._support import Array
 from xdownscale.errors import InputError
 from xdownscale.fields.containers import as_dataset
 from xdownscale.fields.intervals import interval_names
 from xdownscale.verification import statistics as st
-from xdownscale.verification.blocks import Array
 from xdownscale.verification.scores import Definition
 
 Levels = Sequence[Array | None]  # of each forecast; None for members or a single run

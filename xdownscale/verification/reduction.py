@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from xdownscale._support import Array
 from xdownscale.checks import require_memory
 from xdownscale.fields.containers import is_lazy
-from xdownscale.verification.blocks import Array
 from xdownscale.verification.summation import BLOCK, Fields, Plan, summarise
 
 

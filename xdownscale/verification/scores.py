@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from xdownscale._support import Array
 from xdownscale.errors import InputError, choices
 from xdownscale.verification import statistics as st
-from xdownscale.verification.blocks import Array, Block
+from xdownscale.verification.blocks import Block
 from xdownscale.verification.statistics import Statistic, Sums
 
 # Sums of squares in float64 cannot tell a variance below this share of the mean square from zero.

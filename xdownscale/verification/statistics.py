@@ -11,9 +11,10 @@ from typing import Literal
 
 import numpy as np
 
+from xdownscale._support import Array
 from xdownscale.ops.events import window_counts
 from xdownscale.verification import spectra
-from xdownscale.verification.blocks import Array, Block
+from xdownscale.verification.blocks import Block
 
 Sums = Iterator[Array]
 Extent = Literal["point", "field", "sample"]

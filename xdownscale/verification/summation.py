@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from xdownscale._support import Array
 from xdownscale.verification.blocks import (
-    Array,
     Block,
     Mask,
     OverCases,

@@ -7,12 +7,11 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from xdownscale._support import progress_bar, require
+from xdownscale._support import Array, progress_bar, require
 from xdownscale.checks import require_memory
 from xdownscale.errors import GridError, TooLargeError
 from xdownscale.fields.conventions import LAT_ATTRS, LON_ATTRS, add_cf_metadata
 from xdownscale.fields.quantities import QUANTITIES
-from xdownscale.grids.axis import Array
 from xdownscale.grids.regions import Region
 from xdownscale.grids.spacing import degrees
 from xdownscale.io.sources import fetching
