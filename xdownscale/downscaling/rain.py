@@ -3,8 +3,9 @@
 import torch
 from torch import Tensor
 
+from xdownscale.networks.rain import RainNetwork
 from xdownscale.networks.stencils import fill, rain_root
-from xdownscale.networks.terrain import Maps, RainNetwork
+from xdownscale.networks.terrain_maps import Maps
 from xdownscale.networks.tile import Tile
 
 #: The spacing in km of the cells and of the points, beyond which what was learned fades. It is gone

@@ -22,8 +22,8 @@ from xdownscale.downscaling.wind import wind_guesses
 from xdownscale.errors import GridError, ModelError
 from xdownscale.fields.quantities import QUANTITIES
 from xdownscale.grids.grid import Grid, owner
-from xdownscale.networks import terrain
-from xdownscale.networks.terrain import LocalTerms, Maps, TerrainNetwork, limit_peaks
+from xdownscale.networks.rain import limit_peaks
+from xdownscale.networks.terrain import LocalTerms, TerrainNetwork
 from xdownscale.networks.terrain_features import (
     COMPONENTS,
     SPEED,
@@ -32,6 +32,7 @@ from xdownscale.networks.terrain_features import (
     network_kind,
     sun_features,
 )
+from xdownscale.networks.terrain_maps import REACH, Maps
 from xdownscale.networks.terrain_surface import SurfaceNetwork, WindNetwork
 from xdownscale.networks.tile import Tile
 from xdownscale.training.loop import seeded
@@ -132,7 +133,7 @@ class TerrainDownscaler(Learned):
             _home_points(self.home, domain.fine)
 
     def _halo(self, coarse: CoarseFields, domain: Domain) -> int:
-        return terrain.REACH + (0 if coarse.keys is None else 3 * domain.cell_width() + 1)
+        return REACH + (0 if coarse.keys is None else 3 * domain.cell_width() + 1)
 
     def _prepare(self, tile: Tile) -> TileFunction:
         maps = self._maps(tile)

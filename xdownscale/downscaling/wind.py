@@ -5,8 +5,8 @@ from torch import Tensor
 
 from xdownscale.downscaling.coarse import CoarseFields
 from xdownscale.networks.stencils import blur, fill
-from xdownscale.networks.terrain import Maps
 from xdownscale.networks.terrain_features import COMPONENTS, SPEED, sun_features
+from xdownscale.networks.terrain_maps import Maps
 from xdownscale.networks.terrain_surface import WindNetwork
 from xdownscale.networks.tile import Tile
 

@@ -84,6 +84,11 @@ def blur(cells: Tensor, weight: Tensor, radius: int) -> Tensor:
     )
 
 
+def departure(cells: Tensor, weight: Tensor) -> Tensor:
+    """What sets each cell apart from its neighbours."""
+    return (cells - blur(cells, weight, 1)) * weight
+
+
 def fill(cells: Tensor) -> Tensor:
     """Fill gaps from their neighbours, ``FILL_REACH`` cells deep; beyond that with zero."""
     for _ in range(FILL_REACH):

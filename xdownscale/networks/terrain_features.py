@@ -12,7 +12,7 @@ from xdownscale.fields.atmosphere import LAPSE_RATE, sun_height
 from xdownscale.fields.quantities import quantity_named
 from xdownscale.grids.grid import Grid
 from xdownscale.networks import stencils
-from xdownscale.networks.stencils import blur, fill
+from xdownscale.networks.stencils import blur, departure, fill
 from xdownscale.networks.tile import Tile
 
 #: The quantities that the networks know, with their extremes, and what they call each kind.
@@ -91,11 +91,6 @@ def _asinh(values: Tensor) -> Tensor:
     return (values * values).add_(1).sqrt_().add(values).log_()
 
 
-def _departure(cells: Tensor, weight: Tensor) -> Tensor:
-    """What sets each cell apart from its neighbours."""
-    return (cells - blur(cells, weight, 1)) * weight
-
-
 def heat_features(
     tile: Tile, reduced: Tensor, offsets: bool = True
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
@@ -113,8 +108,8 @@ def heat_features(
     real = (mismatch / 0.03).tanh()
     inlet = real * tile.cell_inlet
     water = fill(tile.cell_water[None]) + 0.6 * inlet
-    t = _departure(reduced.nan_to_num(), known)
-    z, w, r = (_departure(x, known) for x in (tile.cell_height.nan_to_num() / 100, water, relief))
+    t = departure(reduced.nan_to_num(), known)
+    z, w, r = (departure(x, known) for x in (tile.cell_height.nan_to_num() / 100, water, relief))
     fixed = torch.stack([z * z, z * w, w * w, r * r, z * r, z * z.abs()])
     varying = torch.stack([t * z, t * w, t * t, t * r, t * z.abs()])
     features, slopes = [], []
@@ -145,7 +140,7 @@ def heat_features(
     # Under an inversion the slope changes with height, which a parabola can follow.
     ground = tile.cell_height.nan_to_num() / 100
     above = (ground - blur(ground, known, 4)) * known
-    curve = _departure(above * above, known)
+    curve = departure(above * above, known)
     bend = blur(odd * curve, known, 4) / (blur(curve * curve, known, 4) + 1)
     strength = winds[:, 1].square().sum(1).sqrt()
     features += [
@@ -158,7 +153,7 @@ def heat_features(
         real,
         *strength.unbind(1),
     ]
-    features += [3 * _departure(odd, known), 3 * inlet]
+    features += [3 * departure(odd, known), 3 * inlet]
     errors = [
         torch.ones_like(t),
         real * odd,
@@ -172,39 +167,6 @@ def heat_features(
         winds,
         torch.stack(torch.broadcast_tensors(*errors), dim=1),
     )
-
-
-def rain_features(tile: Tile, cells: Tensor, peak: Tensor, hours: Tensor) -> Tensor:
-    """How heavy, widespread and rough the rain is, and how it goes with the terrain."""
-    everywhere = torch.ones_like(cells[:1])
-    root = cells.sqrt()
-    z = _departure(tile.filled_height / 100, everywhere)
-    slope = blur(_departure(root, everywhere) * z, everywhere, 3) / (
-        blur(z * z, everywhere, 3) + 0.1
-    )
-    slope = slope / (blur(root, everywhere, 3) + 1e-3)
-    relief = tile.filled_relief / 100
-    strength = (peak.clamp(0.01, 30).log()) / 2
-    wet_share = blur((cells > 0.1 * peak).float(), everywhere, 4)
-    # How rough the field is from cell to cell says how rough it is inside the cells.
-    power = [(root - blur(root, everywhere, radius)).square() for radius in (1, 3)]
-    fine, wide, level = (blur(x, everywhere, 6) + 1e-4 for x in (*power, cells))
-    texture = [
-        (fine / wide).log() + 1.2,
-        (fine / level).log() / 2 + 1.5,
-        level.clamp(0.01, 30).log() / 2,
-    ]
-    window = (hours.clamp(1, 24) / 5).log()[:, None, None]
-    features = [
-        *texture,
-        strength,
-        wet_share,
-        (5 * slope).tanh(),
-        z.clamp(-8, 8).asinh() / 2,
-        relief.clamp(max=6).asinh(),
-        window,
-    ]
-    return torch.stack(torch.broadcast_tensors(*features))
 
 
 def fitted_lapse_rate(tile: Tile, cells: Tensor) -> Tensor:
@@ -221,6 +183,6 @@ def damped(tile: Tile, cells: Tensor, best: Tensor, share: float, rate: float) -
     ``rate`` is kept, and each cell is drawn toward its neighbours.
     """
     reduced = cells + rate * tile.cell_height
-    noise = _departure(reduced.nan_to_num(), reduced.isfinite().float())
+    noise = departure(reduced.nan_to_num(), reduced.isfinite().float())
     fixed = tile.sample((1 - share) * fill(reduced) - _SMOOTHING * noise)
     return fixed.add_(best, alpha=share).sub_((1 - share) * rate * tile.height.nan_to_num())

@@ -6,17 +6,16 @@ Each has terrain maps of its own, so that it is trained without moving temperatu
 import torch
 from torch import Tensor, nn
 
-from xdownscale.networks.stencils import blur, fill
-from xdownscale.networks.terrain import (
-    HeatNetwork,
+from xdownscale.networks.layers import (
     Keys,
-    Maps,
-    TerrainMaps,
     head,
     in_runs,
     perceptron,
     with_scales,
 )
+from xdownscale.networks.stencils import blur, fill
+from xdownscale.networks.terrain import HeatNetwork
+from xdownscale.networks.terrain_maps import Maps, TerrainMaps
 from xdownscale.networks.tile import Tile
 
 _CALM = 1.5  # m/s, added before a logarithm

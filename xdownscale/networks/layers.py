@@ -1,0 +1,64 @@
+"""The layers that the networks of temperature, wind and rain have in common."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from xdownscale.networks.kernels import dense, is_cpu_inference
+from xdownscale.networks.tile import Tile
+
+HIDDEN = 64  # features of a cell
+_RUN = 1 << 14  # points or cells that a CPU takes through a network at a time, to stay in the cache
+
+Keys = NDArray[np.uint64]
+
+
+class Linear(nn.Linear):
+    """A dense layer that takes the device's fastest route."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return dense(input, self.weight, self.bias)
+
+
+def perceptron(inputs: int, width: int) -> nn.Sequential:
+    """Two hidden layers."""
+    return nn.Sequential(nn.Linear(inputs, width), nn.SiLU(), Linear(width, width), nn.SiLU())
+
+
+def in_runs(function: Callable[[Tensor], Tensor], values: Tensor, dim: int) -> Tensor:
+    """``function(values)``, in pieces along ``dim`` where that is faster."""
+    if values.shape[dim] <= _RUN or not is_cpu_inference(values):
+        return function(values).float()
+    return torch.cat([function(run) for run in values.split(_RUN, dim)], dim)
+
+
+def outputs(hidden: Tensor, *layers: nn.Linear) -> tuple[Tensor, ...]:
+    """Each layer's outputs (B, outputs, h, w) from ``hidden`` (B, h, w, features)."""
+    weight, bias = (torch.cat([getattr(x, part) for x in layers]) for part in ("weight", "bias"))
+    out = dense(weight, hidden.flatten(0, 2)).float() + bias[:, None]
+    out = out.unflatten(1, hidden.shape[:3]).transpose(0, 1)
+    return out.split([layer.out_features for layer in layers], dim=1)
+
+
+def head(inputs: int, width: int) -> nn.Linear:
+    """An output layer that starts at zero, so that an untrained network gives plain physics."""
+    layer = nn.Linear(inputs, width)
+    nn.init.zeros_(layer.weight)
+    nn.init.zeros_(layer.bias)
+    return layer
+
+
+def scales(tile: Tile) -> list[float]:
+    """The ratio and the spacing, held within the range that the shipped weights saw."""
+    ratio, spacing = min(max(tile.ratio, 2), 24), min(max(tile.spacing, 1.5), 12)
+    return [math.log(ratio / 8), math.log(spacing / 3)]
+
+
+def with_scales(features: list[Tensor], tile: Tile) -> Tensor:
+    """Groups of features that broadcast to (n, B, h, w), and the scales, along a last axis."""
+    groups = [*features, features[0].new_tensor(scales(tile)).view(2, 1, 1, 1)]
+    return torch.cat([x.expand(-1, *features[0].shape[1:]) for x in groups]).movedim(0, -1)
