@@ -13,7 +13,7 @@ from xdownscale.errors import (
     MissingVariableError,
     ModelError,
 )
-from xdownscale.fields.dates import Dates
+from xdownscale.fields.times import Dates
 
 
 def series(values, name="t2m", start="1981-01-01", calendar="standard", freq="D"):

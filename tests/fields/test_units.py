@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from xdownscale.errors import IntervalError, UnitsError
 from xdownscale.fields import times
-from xdownscale.fields.humidity import relative_humidity
+from xdownscale.fields.atmosphere import relative_humidity
 from xdownscale.fields.units import is_in, split_value, value_in
 
 FAMILIES = [

@@ -13,8 +13,7 @@ from xdownscale.errors import IntervalError
 from xdownscale.fields import intervals, times
 from xdownscale.fields.containers import is_lazy
 from xdownscale.fields.times import HOUR, Seconds
-from xdownscale.ops.samples import with_time_axis
-from xdownscale.ops.series import time_series
+from xdownscale.ops.series import time_series, with_time_axis
 
 #: The steps to which forecasts slow down at longer leads.
 _FORECAST_STEPS = HOUR * np.array([1, 3, 6, 12])

@@ -18,8 +18,7 @@ from xdownscale.alerts.wording import ABOUT_RULE, chance_name, describe_rule, re
 from xdownscale.errors import InputError, MissingVariableError
 from xdownscale.fields import times
 from xdownscale.fields.containers import elementwise
-from xdownscale.fields.conventions import add_cf_metadata
-from xdownscale.fields.history import provenance
+from xdownscale.fields.conventions import add_cf_metadata, provenance
 from xdownscale.fields.spec import CALIBRATED
 from xdownscale.grids.regions import Region, outlines
 from xdownscale.grids.shares import Footprint, named_regions, region_footprints

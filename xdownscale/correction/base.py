@@ -15,7 +15,7 @@ from xdownscale.models.base import Model
 from xdownscale.models.datasets import pack, unpack
 from xdownscale.ops.align import match_points, match_times
 from xdownscale.ops.regrid import at_stations
-from xdownscale.ops.samples import select_levels, time_varying_names
+from xdownscale.ops.series import select_levels, time_varying_names
 from xdownscale.ops.space import static_coords, with_terrain
 from xdownscale.ops.standardize import standard_dataset
 from xdownscale.training.options import Options

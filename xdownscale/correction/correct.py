@@ -18,7 +18,7 @@ from xdownscale.models.registry import resolve
 from xdownscale.ops.align import match_points
 from xdownscale.ops.convert import as_fitted
 from xdownscale.ops.regrid import at_stations
-from xdownscale.ops.samples import select_levels, time_varying_names
+from xdownscale.ops.series import select_levels, time_varying_names
 from xdownscale.ops.standardize import standard_dataset
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from xdownscale._support import Array
 from xdownscale.correction.mapper import BLOCK_YEARS, MONTH_OF_DAY, Period
-from xdownscale.fields.dates import MONTH_STARTS, Dates
+from xdownscale.fields.times import MONTH_STARTS, Dates
 
 _SEASON_OF_MONTH = (np.arange(12) + 1) % 12 // 3
 

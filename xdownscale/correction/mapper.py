@@ -13,8 +13,8 @@ from xdownscale.correction.curves import Curve
 from xdownscale.errors import InputError, IntervalError
 from xdownscale.fields import times
 from xdownscale.fields.containers import float_type, is_lazy
-from xdownscale.fields.dates import MONTH_STARTS, Dates
-from xdownscale.ops.samples import SAMPLE, whole_series
+from xdownscale.fields.times import MONTH_STARTS, Dates
+from xdownscale.ops.series import SAMPLE, whole_series
 
 TABLE_DIMS = ("group", "node")
 _CACHED = 1 << 17  # values handled at a time, so that temporaries stay in cache

@@ -19,10 +19,10 @@ from xdownscale.errors import (
     ModelError,
     choices,
 )
-from xdownscale.fields.dates import Dates
 from xdownscale.fields.intervals import calendar_dates
 from xdownscale.fields.spec import FieldSpec
-from xdownscale.ops.samples import SAMPLE, samples, unsampled
+from xdownscale.fields.times import Dates
+from xdownscale.ops.series import SAMPLE, samples, unsampled
 
 METHODS, KINDS = ("qdm", "eqm"), ("additive", "multiplicative")
 _STATUS = ("fitted", "no_data", "too_short", "simulation_dry")

@@ -11,7 +11,7 @@ from xdownscale.correction import curves
 from xdownscale.correction.curves import Curve
 from xdownscale.correction.layout import Layout, MonthSpan, YearBlock, blend_of_months
 from xdownscale.correction.mapper import MONTH_OF_DAY, Fitted, Kernel, Mapper, Period, columns
-from xdownscale.fields.dates import Dates
+from xdownscale.fields.times import Dates
 
 _DECEMBER = 11
 _RESCALING = (-0.75, 3.0)  # the limits of the relative change of light and moderate amounts

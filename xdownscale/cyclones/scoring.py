@@ -13,8 +13,7 @@ from xdownscale.cyclones.geometry import distance
 from xdownscale.cyclones.tracks import Fixes, known_at, stamps_of, standard_tracks, time_dim
 from xdownscale.errors import InputError, IntervalError
 from xdownscale.fields import times
-from xdownscale.fields.conventions import verb_result
-from xdownscale.fields.history import provenance
+from xdownscale.fields.conventions import provenance, verb_result
 from xdownscale.grids.sphere import unit_vectors
 
 _DRIFT = 10.0  # km/h by which a track that begins late may have left its storm

@@ -10,8 +10,7 @@ from xdownscale.errors import InputError, IntervalError, MissingVariableError, c
 from xdownscale.fields import intervals, times
 from xdownscale.fields.conventions import add_cf_metadata
 from xdownscale.fields.spec import ESTIMATE
-from xdownscale.ops.samples import time_varying_names, whole_series
-from xdownscale.ops.series import time_series
+from xdownscale.ops.series import time_series, time_varying_names, whole_series
 from xdownscale.ops.space import static_coords
 from xdownscale.ops.standardize import standard_dataset
 

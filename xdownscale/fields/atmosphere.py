@@ -1,4 +1,4 @@
-"""The standard lapse rate, pressure by height, and the height of the sun."""
+"""The standard lapse rate, pressure by height, the height of the sun, and relative humidity."""
 
 from typing import Any
 
@@ -63,3 +63,15 @@ def _orbit(days: Any) -> tuple[Any, Any]:
     longitude = season - 1.3912 + 0.0334 * np.sin(season - 0.0430)  # the sun's, on the ecliptic
     early = 0.0430 * np.sin(2 * longitude) - 0.0334 * np.sin(season - 0.0430)
     return np.arcsin(0.39778 * np.sin(longitude)), early
+
+
+def relative_humidity(q: Any, t: Any, pressure: Any) -> Any:
+    """Relative humidity in %, from ``q`` in kg/kg, ``t`` in K and ``pressure`` in Pa.
+
+    Saturation is over water above 0 °C, over ice below -23 °C, and mixed in between.
+    """
+    vapour = pressure * q / (0.621981 + 0.378019 * q)
+    over_water = 611.21 * np.exp(17.502 * (t - 273.16) / (t - 32.19))
+    over_ice = 611.21 * np.exp(22.587 * (t - 273.16) / (t + 0.7))
+    liquid = np.clip((t - 250.16) / 23, 0, 1) ** 2
+    return 100 * vapour / (liquid * over_water + (1 - liquid) * over_ice)

@@ -1,8 +1,9 @@
-"""The last step of every verb: what the CF conventions ask of a result, and of its file."""
+"""The last step of every verb: a result's history, and what CF asks of it and of its file."""
 
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
+import numpy as np
 import xarray as xr
 
 from xdownscale._version import __version__
@@ -22,6 +23,9 @@ _NUMBERS = {
     "member": {"standard_name": "realization", "units": "1"},
 }
 Result = TypeVar("Result", xr.Dataset, xr.DataArray)
+_PACKING = ("dtype", "scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned")
+_ZARR_CHUNKS = ("chunks", "shards")
+_SIGNS = ("dtype", "scale_factor", "add_offset", *_ZARR_CHUNKS)
 
 
 def verb_result(result: xr.Dataset, step: str | None, *, source: xr.Dataset, like: Data) -> Data:
@@ -86,3 +90,47 @@ def _describe(name: str, coordinate: xr.Variable) -> None:
             coordinate.encoding["_FillValue"] = None
         elif coordinate.size and isinstance(coordinate.values[0], str):
             coordinate.encoding = {"dtype": "S1"}
+
+
+def provenance(inputs: Mapping[str, xr.Dataset]) -> dict[str, Any]:
+    """What a result repeats of its inputs: their histories, members' meaning and coarsening."""
+    lines, notes = [], []
+    for label, data in inputs.items():
+        # A DataArray's history is among its own attributes.
+        found = (one.attrs["history"] for one in (data, *data.values()) if "history" in one.attrs)
+        prefix = f"{label}: " if len(inputs) > 1 else ""
+        lines += [prefix + line for line in str(next(found, "")).splitlines()]
+        if "member" in data.coords and "comment" in data["member"].attrs:
+            notes.append(str(data["member"].attrs["comment"]))
+    comment = {"comment": " ".join(dict.fromkeys(notes))} if notes else {}
+    parts = [part.attrs for data in inputs.values() for part in (data, *data.values())]
+    factors = [attrs["coarsened_by"] for attrs in parts if "coarsened_by" in attrs]
+    coarsened = {"coarsened_by": factors[0]} if factors else {}
+    return {"history": "\n".join(lines), **comment, **coarsened}
+
+
+def without_packing(data: xr.Dataset) -> xr.Dataset:
+    """``data`` with no encoding that could change its values, or fail, when it is saved.
+
+    Data joined from several files has the encoding of the first, whose integers may overflow.
+    """
+    if all(variable.encoding.keys().isdisjoint(_SIGNS) for variable in data.variables.values()):
+        return data
+    data = data.copy()
+    for variable in data.variables.values():
+        encoding = {k: v for k, v in variable.encoding.items() if k not in _ZARR_CHUNKS}
+        stored = encoding.get("dtype", variable.dtype)
+        scaled = "scale_factor" in encoding or "add_offset" in encoding
+        if variable.dtype.kind in "iuf" and (scaled or stored != variable.dtype):
+            for key in {"valid_range", "valid_min", "valid_max"} & variable.attrs.keys():
+                limits = np.asarray(variable.attrs[key])
+                if limits.dtype.kind in "iu":  # CF gives these in the packed units
+                    limits = limits * encoding.get("scale_factor", 1) + encoding.get(
+                        "add_offset", 0
+                    )
+                    variable.attrs[key] = limits.astype(variable.dtype)
+            encoding = {k: v for k, v in encoding.items() if k not in _PACKING}
+        elif "dtype" in encoding and ("calendar" in encoding or variable.dtype.kind in "mM"):
+            encoding["dtype"] = stored if stored == np.int64 else np.dtype(np.float64)
+        variable.encoding = encoding
+    return data

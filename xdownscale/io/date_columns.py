@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from xdownscale.errors import IntervalError, choices
-from xdownscale.io.tables import DATE, DATE_NAMES, TextTable
+from xdownscale.io.text_tables import DATE, DATE_NAMES, TextTable
 
 _CLOCK_NAMES = "time timeutc hour hourutc hora horautc ora uhrzeit heure hhmm"
 _PARTS = (

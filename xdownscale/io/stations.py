@@ -22,10 +22,10 @@ from xdownscale.fields.quantities import (
 from xdownscale.fields.times import Duration
 from xdownscale.fields.units import conversion, parse, value_in
 from xdownscale.grids.grid import Grid
-from xdownscale.io import tables
+from xdownscale.io import text_tables
 from xdownscale.io.date_columns import read_times, time_columns
 from xdownscale.io.paths import Source, find_paths, one_path
-from xdownscale.io.tables import TextTable, key, split_units
+from xdownscale.io.text_tables import TextTable, key, split_units
 from xdownscale.ops.standardize import standardize
 
 _STATION = "stationid staid stationsid station stationcode site siteid id code stationname name stn"
@@ -113,10 +113,10 @@ def read_stations(
     array([91.4, 20. ])
     """
     if isinstance(paths, pd.DataFrame):
-        found = {"station": tables.from_frame(paths)}
+        found = {"station": text_tables.from_frame(paths)}
     else:
         found = {
-            str(path): tables.read_table(
+            str(path): text_tables.read_table(
                 path, encoding=encoding, sep=sep, decimal=decimal, columns=columns
             )
             for path in find_paths(paths)
@@ -170,7 +170,7 @@ def _labelled(
 
 def _rules_out(unit: str | None, quantity: Quantity) -> bool:
     """Whether a known unit measures something other than the quantity, or its rate."""
-    if not unit or not tables.is_unit(unit):
+    if not unit or not text_tables.is_unit(unit):
         return False
     found, wanted = parse(unit), parse(quantity.units)
     return not any(conversion(each, wanted) for each in (found, found.times_seconds()))
@@ -243,10 +243,12 @@ class _Reader:
         """Take in a column for each station. Only a heading can say that one holds remarks."""
         by_unit: dict[str | None, dict[str, str]] = {}
         for heading in cells:
-            if _REMARKS.fullmatch(key(heading)) and not any(map(tables.is_number, cells[heading])):
+            if _REMARKS.fullmatch(key(heading)) and not any(
+                map(text_tables.is_number, cells[heading])
+            ):
                 continue
             station, unit = split_units(heading)
-            station, unit = (station, unit) if tables.is_unit(unit) else (heading, None)
+            station, unit = (station, unit) if text_tables.is_unit(unit) else (heading, None)
             by_unit.setdefault(unit, {})[heading] = station
         for unit, stations in by_unit.items():
             self._keep(table, name, unit, cells[list(stations)], rows, list(stations.values()))
@@ -269,8 +271,8 @@ class _Reader:
             known = identify(name, {}, on_levels=False)
             if known or name == self.variable or key(name) in self.named:
                 raise
-            filled = [cell for cell in cells.iloc[:, 0] if cell.lower() not in tables.BLANKS]
-            if sum(map(tables.is_number, filled)) > len(filled) / 2:  # not remarks or flags
+            filled = [cell for cell in cells.iloc[:, 0] if cell.lower() not in text_tables.BLANKS]
+            if sum(map(text_tables.is_number, filled)) > len(filled) / 2:  # not remarks or flags
                 warnings.warn(f"The column {name!r} is left out. {error}", stacklevel=4)
             return
         if unit is None and (
@@ -336,7 +338,7 @@ def _first_places(
 ) -> pd.DataFrame:
     cells = table.cells.loc[stations.index, list(place.values())]
     frame = pd.DataFrame(table.numbers(cells, missing), columns=list(place))
-    if "elevation" in place and tables.is_unit(unit := split_units(place["elevation"])[1]):
+    if "elevation" in place and text_tables.is_unit(unit := split_units(place["elevation"])[1]):
         frame["elevation"] *= value_in(f"1 {unit}", "m")
     return frame.set_axis(stations.to_numpy())
 
@@ -348,7 +350,7 @@ def _noted_place(table: TextTable, stations: pd.Series, missing: list[Any]) -> p
         for row in table.notes
     ]
     noted = {
-        key(pair[0]): pair[1] for pair in pairs if len(pair) == 2 and tables.is_number(pair[1])
+        key(pair[0]): pair[1] for pair in pairs if len(pair) == 2 and text_tables.is_number(pair[1])
     }
     place = {
         name: [float(noted[word].replace(",", "."))]
@@ -372,13 +374,13 @@ def _given_places(
         ).T
     else:
         if isinstance(positions, pd.DataFrame):
-            table = tables.from_frame(
+            table = text_tables.from_frame(
                 positions.rename_axis(positions.index.name or "station")
                 if not pd.api.types.is_integer_dtype(positions.index)
                 else positions
             )
         else:
-            table = tables.read_table(one_path(positions), encoding=encoding)
+            table = text_tables.read_table(one_path(positions), encoding=encoding)
         label = max(table.cells, key=lambda name: table.cells[name].isin(stations).sum())
         frame = _first_places(table, _place_columns(table), table.cells[label], missing)
     if not {"lat", "lon"} <= set(frame):

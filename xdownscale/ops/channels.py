@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 
 from xdownscale.errors import GridError, InputError, MissingVariableError, choices
-from xdownscale.fields.humidity import relative_humidity
+from xdownscale.fields.atmosphere import relative_humidity
 from xdownscale.fields.quantities import (
     QUANTITIES,
     flat_name,

@@ -2,20 +2,23 @@
 
 import re
 from collections.abc import Hashable
+from functools import partial
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from xdownscale.errors import IntervalError, UnitsError
+from xdownscale._support import Array
+from xdownscale.errors import GridError, IntervalError, UnitsError
 from xdownscale.fields import marks, times, units
 from xdownscale.fields.containers import is_lazy
 from xdownscale.fields.conventions import LAT_ATTRS, LON_ATTRS
+from xdownscale.fields.times import TIME_DIMS
 from xdownscale.fields.timing import time_bounds
 from xdownscale.grids.grid import find_coordinate, positions
 from xdownscale.grids.projections import find_crs
 from xdownscale.providers import cf
-from xdownscale.providers.conventions import cf_layout
+from xdownscale.providers.dispatch import cf_layout
 
 _LEVELS = ("level", "pressure_level", "isobaricinhpa", "isobaricinpa", "isobaric", "plev", "lev")
 _MEMBERS = ("member", "number", "realization", "ensemble", "ens", "ensemble_member", "member_id")
@@ -194,3 +197,32 @@ def with_valid_time(data: xr.Dataset) -> xr.Dataset:
         dated = data.variables[bounds].size == 2 * valid.size
         data.variables["valid_time" if dated else "lead_time"].attrs["bounds"] = bounds
     return data
+
+
+def static_heights(heights: xr.Variable, data: xr.Dataset) -> xr.Variable:
+    """Heights without the dimensions along which GRIB, ``concat`` or ``groupby`` repeat them."""
+    # GRIB pads a series at its ends, and a forecast after its start.
+    moments = {dim: size // 2 * (dim == "time") for dim, size in heights.sizes.items()}
+    heights = heights.isel({dim: moments[dim] for dim in moments if dim in (*TIME_DIMS, "member")})
+    places = {dim for key in ("lat", "lon") if key in data.coords for dim in data[key].dims}
+    extra = [dim for dim in heights.dims if dim not in {*places, "station", "region", "y", "x"}]
+    if not places or not extra:
+        return heights
+    heights = heights.transpose(*extra, ...)
+    merge, axes = partial(_one_copy, extra), list(range(len(extra)))
+    if is_lazy(heights.data):
+        copies = heights.data.rechunk(dict.fromkeys(axes, -1))
+        merged = copies.map_blocks(merge, drop_axis=axes, dtype=heights.dtype)
+        return xr.Variable(heights.dims[len(extra) :], merged, heights.attrs)
+    try:
+        return xr.Variable(heights.dims[len(extra) :], merge(heights.values), heights.attrs)
+    except GridError:  # each has ground of its own, which some verbs can carry along
+        return heights
+
+
+def _one_copy(dims: list[Hashable], copies: Array) -> Array:
+    axes = tuple(range(len(dims)))
+    lowest, highest = np.fmin.reduce(copies, axes), np.fmax.reduce(copies, axes)
+    if (highest - lowest > 0.01).any():
+        raise GridError(f"The elevation differs along {dims}. Select one, or drop 'elevation'.")
+    return highest

@@ -9,7 +9,7 @@ import xarray as xr
 from xdownscale._support import Array
 from xdownscale.errors import GridError
 from xdownscale.fields.containers import Data, as_dataset, like_input
-from xdownscale.fields.packing import without_packing
+from xdownscale.fields.conventions import without_packing
 from xdownscale.grids.grid import Grid, find_coordinate, owner
 from xdownscale.grids.regions import Region
 

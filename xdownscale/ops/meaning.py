@@ -13,7 +13,7 @@ from xdownscale.fields.timing import UNKNOWN, Offsets, Timing, read_accumulation
 from xdownscale.ops import amounts
 from xdownscale.ops.accumulation_detection import remaining_reading
 from xdownscale.providers import generic
-from xdownscale.providers.conventions import readings_of
+from xdownscale.providers.dispatch import readings_of
 from xdownscale.providers.readings import DeliveredField
 
 

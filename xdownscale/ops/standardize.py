@@ -9,7 +9,7 @@ import xarray as xr
 from xdownscale.errors import IntervalError, MissingVariableError, choices
 from xdownscale.fields import marks, times
 from xdownscale.fields.containers import Data, as_dataset, like_input, updated
-from xdownscale.fields.conventions import add_cf_metadata
+from xdownscale.fields.conventions import add_cf_metadata, without_packing
 from xdownscale.fields.coverage import coverage_name, with_coverage_as_coords
 from xdownscale.fields.intervals import (
     drop_unused_intervals,
@@ -17,16 +17,14 @@ from xdownscale.fields.intervals import (
     interval_names,
     stated_statistic,
 )
-from xdownscale.fields.packing import without_packing
 from xdownscale.fields.quantities import QUANTITIES, extremes_of, quantity_named, quantity_of
 from xdownscale.fields.spec import CALIBRATED
 from xdownscale.fields.times import Duration
 from xdownscale.fields.timing import Offsets, Timing, read_accumulation, time_bounds
 from xdownscale.fields.units import exact
 from xdownscale.ops import amounts, values, variables
-from xdownscale.ops.coordinates import standard_coordinates, with_dates
+from xdownscale.ops.coordinates import standard_coordinates, static_heights, with_dates
 from xdownscale.ops.differences import Differences, is_inferred, may_be_difference, stated_attrs
-from xdownscale.ops.heights import static_heights
 from xdownscale.ops.meaning import IntervalReader
 
 _MOMENTS = ("init_time", "member", "time", "lead_time")

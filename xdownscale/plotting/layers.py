@@ -15,7 +15,7 @@ from xdownscale.alerts.steps import dated_series
 from xdownscale.errors import InputError, IntervalError
 from xdownscale.fields import intervals, times
 from xdownscale.fields.spec import FieldSpec
-from xdownscale.ops.samples import with_time_axis
+from xdownscale.ops.series import with_time_axis
 from xdownscale.ops.space import Space, field_names, with_neighbours_adjacent, with_terrain
 from xdownscale.ops.standardize import standard_dataset
 from xdownscale.plotting import selecting

@@ -23,7 +23,7 @@ from xdownscale.alerts.table import one_run, read_warnings
 from xdownscale.errors import InputError, TooLargeError
 from xdownscale.fields import times
 from xdownscale.fields.containers import as_dataset
-from xdownscale.fields.history import provenance
+from xdownscale.fields.conventions import provenance
 from xdownscale.ops.space import Space
 from xdownscale.plotting import bulletin, frames, layers
 from xdownscale.plotting.atlas import Atlas, is_mapped

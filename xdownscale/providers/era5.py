@@ -14,7 +14,7 @@ from xdownscale.fields.quantities import identify, quantity_named
 from xdownscale.fields.times import DAY, HOUR
 from xdownscale.fields.timing import UNKNOWN
 from xdownscale.grids.grid import Grid
-from xdownscale.providers.ifs import in_joules, in_metres
+from xdownscale.providers.ecmwf import in_joules, in_metres
 from xdownscale.providers.readings import DeliveredField, Reading
 
 _SPACING, _LAND_SPACING = 0.25, 0.1  # degrees

@@ -15,8 +15,8 @@ from xdownscale.fields.quantities import (
     quantity_named,
 )
 from xdownscale.fields.times import DAY, HOUR
-from xdownscale.providers.ecmwf_grib import amend_ecmwf_field
-from xdownscale.providers.ncep_grib import amend_ncep_field
+from xdownscale.providers.ecmwf import amend_ecmwf_field
+from xdownscale.providers.ncep import amend_ncep_field
 from xdownscale.providers.wmo_grib import STATISTICS, GribField, Header, read_field
 
 _CENTRES = {7: amend_ncep_field, 34: amend_ncep_field, 98: amend_ecmwf_field}

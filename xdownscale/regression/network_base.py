@@ -13,8 +13,7 @@ from torch import Tensor, nn
 
 from xdownscale._support import Array
 from xdownscale.errors import InputError, choices
-from xdownscale.fields.dates import Dates
-from xdownscale.fields.times import HOUR
+from xdownscale.fields.times import HOUR, Dates
 from xdownscale.models.datasets import pack
 from xdownscale.models.devices import full_precision, pick_device
 from xdownscale.models.network import NetworkModel

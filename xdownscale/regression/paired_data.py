@@ -14,8 +14,7 @@ from xdownscale.errors import InputError, IntervalError, MissingVariableError
 from xdownscale.fields import times
 from xdownscale.grids import sphere
 from xdownscale.grids.grid import Grid, no_overlap
-from xdownscale.ops.samples import time_varying_names
-from xdownscale.ops.series import time_series
+from xdownscale.ops.series import time_series, time_varying_names
 from xdownscale.ops.space import static_coords, with_terrain
 from xdownscale.ops.standardize import standard_dataset
 from xdownscale.regression.time_steps import TimeStep, step_dates, step_of

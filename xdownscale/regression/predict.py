@@ -15,13 +15,11 @@ from xdownscale.errors import IntervalError
 from xdownscale.fields import times
 from xdownscale.fields.containers import Data, is_lazy
 from xdownscale.fields.conventions import verb_result
-from xdownscale.fields.dates import Dates
-from xdownscale.fields.times import TIME_DIMS
+from xdownscale.fields.times import TIME_DIMS, Dates
 from xdownscale.grids.grid import Grid
 from xdownscale.models.members import draw_keys, ensemble_seed, ensemble_words, member_coords
 from xdownscale.models.registry import resolve
-from xdownscale.ops.samples import SAMPLE, unsampled
-from xdownscale.ops.series import time_series
+from xdownscale.ops.series import SAMPLE, time_series, unsampled
 from xdownscale.ops.standardize import standard_dataset
 from xdownscale.regression.base import Output, PredictorBatch, Regression
 from xdownscale.regression.scatter import Scatter

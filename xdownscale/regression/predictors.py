@@ -13,15 +13,15 @@ from xdownscale.checks import require_memory
 from xdownscale.correction.mapper import Mapper, Seasons
 from xdownscale.errors import InputError, MissingVariableError
 from xdownscale.fields import times
-from xdownscale.fields.dates import Dates
 from xdownscale.fields.quantities import extremes_of, quantity_named
 from xdownscale.fields.spec import FieldSpec, require_compatible
+from xdownscale.fields.times import Dates
 from xdownscale.grids.grid import Grid
 from xdownscale.models.scaler import Scaler
 from xdownscale.ops.align import match_points
 from xdownscale.ops.channels import Channels
 from xdownscale.ops.convert import as_fitted
-from xdownscale.ops.samples import SAMPLE, samples, select_levels
+from xdownscale.ops.series import SAMPLE, samples, select_levels
 from xdownscale.regression.paired_data import PairedData, has_cells
 from xdownscale.regression.time_steps import TimeStep, step_dates
 

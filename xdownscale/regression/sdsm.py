@@ -9,7 +9,7 @@ import xarray as xr
 from xdownscale._support import Array
 from xdownscale.correction.mapper import Seasons
 from xdownscale.errors import InputError
-from xdownscale.fields.dates import Dates
+from xdownscale.fields.times import Dates
 from xdownscale.regression import linear
 from xdownscale.regression.base import PredictorBatch
 from xdownscale.regression.paired_data import PairedData

@@ -10,8 +10,7 @@ import xarray as xr
 from xdownscale._support import Array
 from xdownscale.errors import IntervalError
 from xdownscale.fields import intervals, times
-from xdownscale.fields.dates import Dates
-from xdownscale.fields.times import DAY, HOUR
+from xdownscale.fields.times import DAY, HOUR, Dates
 from xdownscale.fields.timing import Timing
 
 MONTH = 30 * DAY  # stands for a calendar month

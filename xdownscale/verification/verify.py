@@ -10,8 +10,7 @@ import xarray as xr
 from xdownscale.errors import InputError
 from xdownscale.fields import times
 from xdownscale.fields.containers import as_dataset
-from xdownscale.fields.conventions import verb_result
-from xdownscale.fields.history import provenance
+from xdownscale.fields.conventions import provenance, verb_result
 from xdownscale.fields.intervals import intervals_held
 from xdownscale.fields.spec import FieldSpec
 from xdownscale.grids.shares import region_footprints

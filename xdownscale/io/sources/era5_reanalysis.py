@@ -12,8 +12,8 @@ import xarray as xr
 from xdownscale._support import progress_bar, require
 from xdownscale.errors import DownloadError, InputError, IntervalError, MissingExtraError
 from xdownscale.fields import times
+from xdownscale.fields.atmosphere import relative_humidity
 from xdownscale.fields.conventions import add_cf_metadata
-from xdownscale.fields.humidity import relative_humidity
 from xdownscale.fields.intervals import interval_coords
 from xdownscale.fields.quantities import QUANTITIES, quantity_named, quantity_of, split_level
 from xdownscale.fields.times import DAY, HOUR, Duration, Seconds

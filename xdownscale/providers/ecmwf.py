@@ -1,12 +1,19 @@
-"""What ECMWF means by its GRIB fields, where the WMO's part of the header does not say it."""
+"""ECMWF's forecasts as plain cfgrib or the CDS gives them, and the local keys of its GRIB."""
 
 import re
 
 import numpy as np
+import xarray as xr
 
+from xdownscale.fields import times
+from xdownscale.fields.intervals import interval_coords
+from xdownscale.fields.quantities import identify, quantity_named
 from xdownscale.fields.times import DAY, HOUR, month_starts
+from xdownscale.fields.timing import UNKNOWN
+from xdownscale.providers.readings import DeliveredField, Reading
 from xdownscale.providers.wmo_grib import GribField, Header, date_seconds
 
+_STARTS = ("indexing_time", "forecast_reference_time", "time")
 _REANALYSES = {"e2", "e4", "ea", "ei", "ep", "l5", "rr", "ur"}
 _ACCUMULATED = re.compile(
     "tp|cp|lsp|sf|csf|lsf|e|pev|es|smlt|s?s?ro|(ss|st|ts|tt)rc?|s[st]rdc?|tisr|fdir|cdir|s[sl]hf|sund"
@@ -35,6 +42,64 @@ _MONTHLY_STREAMS = {"moda", "edmo", "wamd", "ewmo"}
 _BY_HOUR_STREAMS = {"mnth", "edmm", "wamo", "ewmm"}
 # GRIB 1's time range indicators for means over the days of a month. 128 is by hour of the day.
 _MONTHLY_RANGES = {113, 123, 124, 128, 130, 133}
+
+
+def in_metres(field: DeliveredField) -> bool:
+    """Whether a total is in metres of water, which only ECMWF's are."""
+    return field.is_total and str(field.attrs.get("units")).partition(" of ")[0] == "m"
+
+
+def in_joules(field: DeliveredField) -> bool:
+    """Whether a total is of radiation, in the units as ECMWF spells them."""
+    return field.is_total and field.attrs.get("units") == "J m**-2"
+
+
+def layout(data: xr.Dataset) -> xr.Dataset:
+    """Give a seasonal forecast's ``forecastMonth``, which counts from 1, lead times and bounds.
+
+    Starts whose months differ in length share no lead times, and are left as they are.
+    """
+    start = next((key for key in _STARTS if key in data.coords), None)
+    if "forecastMonth" not in data.coords or start is None or "step" in data.coords:
+        return data
+    months, starts = data.variables["forecastMonth"], data.variables[start].values.ravel()
+    numbers = np.ravel(months.values).astype(int)
+    begins, ends = (
+        np.array([times.month_starts([day], numbers - back) - times.seconds(day) for day in starts])
+        for back in (1, 0)
+    )
+    if np.ptp(begins, axis=0).any() or np.ptp(ends, axis=0).any():
+        return data
+    leads = months.copy(data=begins[0].astype("m8[s]").astype("m8[ns]").reshape(months.shape))
+    data = data.drop_vars(["valid_time"], errors="ignore")
+    data = data.assign_coords(forecastMonth=(leads.dims, leads.values))
+    data = data.rename({"forecastMonth": "lead_time", start: "init_time"}).copy()
+    lengths = (ends - begins)[0].reshape(months.shape)
+    coords: dict[str, xr.Variable] = {}
+    for name, field in data.data_vars.variables.items():
+        if set(data["lead_time"].dims) <= set(field.dims):
+            quantity = quantity_named(identify(str(name), {}, on_levels=False))
+            if quantity.extreme_of is None:
+                field.attrs["cell_methods"] = "time: mean"
+            coords |= interval_coords(str(name), data["lead_time"], 0, lengths)
+    return data.assign_coords(coords)
+
+
+def readings(field: DeliveredField) -> list[Reading]:
+    """Totals run on from the start, and extremes have windows of their own."""
+    timing, kind = field.timing, field.attrs.get("GRIB_stepType")
+    named = field.is_total and kind and field.attrs.get("long_name") == "Total precipitation"
+    if in_metres(field) or in_joules(field) or named:
+        hourly = timing.window(HOUR) if timing.step == HOUR else UNKNOWN
+        each_step = Reading(hourly if kind else timing.from_spacing(), fallback=True)
+        return [Reading(timing.since(), running=True), each_step]
+    if kind is None or field.quantity.is_amount or field.statistic in (None, "point"):
+        return []
+    stated = re.search(r"in the last (\d+) hours", str(field.attrs.get("long_name")))
+    if timing.monthly or (not stated and (timing.step or 0) >= DAY):
+        return []
+    hours = int(stated[1]) if stated else int(timing.step == HOUR and timing.axis == "time")
+    return [Reading((-hours * HOUR, 0) if hours else UNKNOWN)]
 
 
 def amend_ecmwf_field(found: GribField, get: Header) -> None:

@@ -9,10 +9,10 @@ import xarray as xr
 from xdownscale.providers import (
     cf,
     cmip,
+    ecmwf,
     eobs,
     era5,
     generic,
-    ifs,
     imerg,
     ncep,
     rasters,
@@ -21,12 +21,12 @@ from xdownscale.providers import (
 )
 from xdownscale.providers.readings import DeliveredField, Reading
 
-_LAYOUTS = (imerg.layout, cf.layout, wrf.layout, era5.layout, ifs.layout, rasters.layout)
+_LAYOUTS = (imerg.layout, cf.layout, wrf.layout, era5.layout, ecmwf.layout, rasters.layout)
 _READINGS = (
     weatherbench.readings,
     generic.described,
     era5.readings,
-    ifs.readings,
+    ecmwf.readings,
     ncep.readings,
     eobs.readings,
     cmip.readings,
