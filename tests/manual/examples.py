@@ -9,6 +9,9 @@ from xdownscale.plotting.plots import Plots
 
 ROOT = Path(__file__).parents[2]
 PAGES = {path.stem: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+PICTURES = ROOT / "docs" / "pictures"
+#: Pictures that no block of their page draws: they come from a script, or from a browser.
+DRAWN_ELSEWHERE = {"north-italy.png", "reliability.png"}
 PUBLIC = {
     **{name: getattr(xd, name) for name in xd.__all__ if callable(getattr(xd, name))},
     **{f"sources.{name}": getattr(xd.sources, name) for name in xd.sources.__all__},
@@ -16,8 +19,26 @@ PUBLIC = {
 }
 
 
+BLOCK = re.compile(r"```python\n(.*?)```", re.S)
+PICTURE = re.compile(r"^!\[[^]]*\]\(pictures/([\w.-]+)\)", re.M)
+
+
 def blocks(page):
-    return re.findall(r"```python\n(.*?)```", PAGES[page].read_text(encoding="utf-8"), re.S)
+    return BLOCK.findall(PAGES[page].read_text(encoding="utf-8"))
+
+
+def illustrated(page):
+    """A page's code in parts, each with the picture that it draws. The last part has None.
+
+    Blocks that need Earth2Studio are left out, as tests/forecasting runs those.
+    """
+    parts = PICTURE.split(PAGES[page].read_text(encoding="utf-8"))
+    code = []
+    for text, picture in zip(parts[::2], [*parts[1::2], None], strict=True):
+        code += [block for block in BLOCK.findall(text) if "earth2studio" not in block]
+        if picture not in DRAWN_ELSEWHERE:
+            yield "\n".join(code), picture
+            code = []
 
 
 def docstring(name):

@@ -9,32 +9,19 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
+import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 import xarray as xr
 
 import xdownscale as xd
 from tests.manual import files
-from tests.manual.examples import PAGES, PUBLIC, ROOT, blocks, docstring, run
+from tests.manual.examples import PAGES, PICTURES, PUBLIC, ROOT, blocks, docstring, illustrated, run
 from xdownscale.networks.afno import AFNO
 from xdownscale.training.options import Options
 from xdownscale.verification.scores import SCORES
 
-WRITTEN = {
-    "README": {"warning.html"},
-    "cap": {"cap", "public"},
-    "calibration": {"calibration.safetensors"},
-    "correction": {"correction.safetensors"},
-    "large-data": {"fine.nc"},
-    "models": {"mine.safetensors"},
-    "plots": {"heat.png"},
-    "reading": {"2018.h5", "tp"},
-    "report": {"bulletin.html"},
-    "training": {"idaho.safetensors", "own.safetensors"},
-    "training-forecasters": {"mine.safetensors"},
-    "tutorial": {"rain.png", "rain.csv", "rain.nc", "florence.html"},
-    "warnings": {"warnings.csv", "warnings.geojson", "cap", "warning.html"},
-}
+FILE_NAME = r'"([\w.-]+\.(?:csv|geojson|h5|html|nc|png|safetensors|tif|zarr))"'
 
 
 @pytest.fixture(autouse=True)
@@ -58,11 +45,19 @@ def unchanging(monkeypatch):
 
 
 def follow(page):
-    """Run a page. It must write the files that it says, and no result may be wholly missing."""
+    """Run a page, which must draw its pictures and write the files that it names, and no others.
+
+    No result may be wholly missing.
+    """
     files.FILES.get(page, lambda: None)()
-    before = set(Path().iterdir())
-    names = run(*(b for b in blocks(page) if "earth2studio" not in b), __name__="__main__")
-    assert {path.name for path in set(Path().iterdir()) - before} == WRITTEN.get(page, set())
+    before, names, code = set(Path().iterdir()), {"__name__": "__main__"}, ""
+    for part, picture in illustrated(page):
+        exec(part, names)
+        assert picture is None or plt.get_fignums(), f"Nothing draws {picture}."
+        plt.close("all")
+        code += part
+    assert [path for path in set(Path().iterdir()) - before if path.name not in code] == []
+    assert [name for name in re.findall(FILE_NAME, code) if not Path(name).exists()] == []
     for name, result in names.items():
         if isinstance(result, xr.Dataset) and name != "found":  # the stand-in has no storm winds
             assert any(field.notnull().any() for field in result.values()), name
@@ -104,6 +99,12 @@ def test_each_example_that_doctest_skips_is_run_by_a_test():
     tests = "".join(path.read_text("utf-8") for path in ROOT.glob("tests/**/test_*.py"))
     skipped = {name for name, member in PUBLIC.items() if "+SKIP" in member.__doc__}
     assert skipped == set(re.findall(r'docstring\("([\w.]+)"\)', tests))
+
+
+def test_every_picture_that_is_named_exists_and_every_other_is_gone():
+    text = "".join(path.read_text(encoding="utf-8") for path in PAGES.values())
+    named = set(re.findall(r"pictures/([\w.-]+\.png)", text))
+    assert named == {path.name for path in PICTURES.iterdir()}
 
 
 def test_every_score_is_listed():

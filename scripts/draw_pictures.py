@@ -1,0 +1,55 @@
+"""Draw the pictures of the manual again, from the examples on its pages.
+
+    python -m scripts.draw_pictures tutorial warnings
+
+A page's Python blocks run in turn, in a temporary folder, as far as its last picture. At each line
+``![...](pictures/<name>.png)`` the current figure is saved under that name in docs/pictures.
+"""
+
+import argparse
+import contextlib
+import io
+import tempfile
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+from matplotlib.figure import Figure
+from PIL import Image
+
+from tests.manual.examples import PAGES, PICTURES, illustrated
+from tests.manual.files import FILES
+
+WIDTH = 900  # pixels, a little more than a page's column
+DPI = 100
+
+
+def save(figure: Figure, path: Path) -> None:
+    """Save a figure as a PNG of 256 colours, which is about a third of the usual size."""
+    full = io.BytesIO()
+    figure.savefig(full, dpi=min(DPI, WIDTH / figure.get_figwidth()), bbox_inches="tight")
+    Image.open(full).convert("RGB").quantize(dither=Image.Dither.NONE).save(path, optimize=True)
+
+
+def draw(page: str) -> None:
+    """Run a page as far as its last picture, and save each picture on the way."""
+    names = {"__name__": "__main__"}
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        FILES.get(page, lambda: None)()
+        for code, picture in illustrated(page):
+            if picture is None:
+                break
+            exec(code, names)
+            if not plt.get_fignums():
+                raise SystemExit(f"The blocks before {picture} on the page {page} draw no figure.")
+            path = PICTURES / picture
+            save(plt.gcf(), path)
+            plt.close("all")
+            print(f"{path}: {path.stat().st_size / 1000:.0f} kB")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("pages", nargs="*", help="such as tutorial; by default, every page")
+    plt.switch_backend("agg")
+    for page in parser.parse_args().pages or PAGES:
+        draw(Path(page).stem)
