@@ -30,6 +30,14 @@ def warn(setting, by_region):
     return Job(xd.warn, data, (RULE,), options, {"member": 5})
 
 
+@case("warn, hourly with a 72 h window")
+def warn_hourly(setting):
+    shape = setting.long(240, 72), setting.fixed(150, 12), setting.fixed(120, 12)
+    rain = weather.fields(*shape, step=0.03, freq="h")["tp"]
+    rule = xd.Rule("tp", above={"yellow": "150 mm", "red": "300 mm"}, window="72h")
+    return Job(xd.warn, rain, (rule,), chunks={"time": 24})
+
+
 def warnings(setting):
     data = forecast(setting)
     return xd.warn(data, RULE, regions=basins(setting, data))

@@ -28,15 +28,23 @@ class RollingWindows:
         return RollingWindows(self.axis, first, np.where(held, last, first)), held
 
     def fold(self, values: Array, combine: Callable[..., Any], dtype: Any = None) -> Array:
-        """Combine the steps of each window along the first axis, with a function like a ufunc."""
+        """Combine the steps of each window along the first axis, with a function like a ufunc.
+
+        Each window is the union of its two halves, which it shares with other windows, so the work
+        grows only with the logarithm of their width.
+        """
         widths = self.last - self.first
         if not widths.any():
             return values[as_slice(self.first)]
-        result = np.array(values[as_slice(self.first)], dtype)
-        for offset in range(1, int(widths.max()) + 1):
-            rows = as_slice(np.flatnonzero(widths >= offset))
-            part = result[rows]
-            result[rows] = combine(part, values[as_slice(self.first[rows] + offset)], out=part)
+        wide, middle = np.flatnonzero(widths), self.first + widths // 2
+        first = np.append(self.first, middle[wide] + 1)
+        keys = (np.append(middle, self.last[wide]) - first) * len(values) + first
+        keys, index = np.unique(keys, return_inverse=True)
+        width, first = np.divmod(keys, len(values))
+        halves = RollingWindows(self.axis, first, first + width).fold(values, combine, dtype)
+        result = halves.take(index[: widths.size], 0).astype(dtype or halves.dtype, copy=False)
+        part = result[as_slice(wide)]
+        result[as_slice(wide)] = combine(part, halves[as_slice(index[widths.size :])], out=part)
         return result
 
     def map(self, kernel: Callable[..., Array], values: xr.Variable, layers: int) -> xr.Variable:
