@@ -2,14 +2,13 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from datetime import UTC, tzinfo
+from datetime import tzinfo
 from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 from xml.etree.ElementTree import Element
-from zoneinfo import ZoneInfo
 
 import pandas as pd
 import xarray as xr
@@ -28,6 +27,7 @@ from xdownscale.alerts.cap_messages import (
     parameters_of,
 )
 from xdownscale.alerts.table import Spell, one_run, read_warnings, spells
+from xdownscale.alerts.wording import time_zone
 from xdownscale.errors import InputError, choices
 from xdownscale.fields import times
 
@@ -51,7 +51,7 @@ def to_cap(
     sender_name: str | None = None,
     web: str | None = None,
     contact: str | None = None,
-    timezone: str = "UTC",
+    timezone: str | tzinfo = "UTC",
     texts: Mapping[str, Mapping[str, Any]] | None = None,
     response: ByCase = "Monitor",
     parameters: Mapping[str, ByCase] | None = None,
@@ -148,7 +148,7 @@ def to_cap(
         author,
         web,
         contact,
-        _zone(timezone),
+        time_zone(timezone),
         areas,
         issued,
         init_time,
@@ -255,13 +255,6 @@ def _issue_time(sent: Any) -> pd.Timestamp:
         raise InputError(
             f"sent={sent!r} is not a time. Write it like '2023-05-15T18:00'."
         ) from error
-
-
-def _zone(name: str) -> tzinfo:
-    try:
-        return UTC if name == "UTC" else ZoneInfo(name)
-    except (KeyError, ValueError, TypeError, OSError) as error:
-        raise InputError(f"timezone={name!r} is unknown. Write it like 'Europe/Rome'.") from error
 
 
 def _init_time(warnings: xr.Dataset) -> pd.Timestamp | None:

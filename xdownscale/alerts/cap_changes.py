@@ -11,7 +11,7 @@ from xml.etree.ElementTree import Element
 import pandas as pd
 
 from xdownscale.alerts.cap_messages import CapMessage, Notice, identifier_in
-from xdownscale.alerts.rules import LEVELS, SEVERITIES, UNKNOWN
+from xdownscale.alerts.levels import LEVELS, SEVERITIES, UNKNOWN
 from xdownscale.alerts.table import Spell
 
 

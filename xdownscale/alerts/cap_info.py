@@ -12,11 +12,11 @@ import pandas as pd
 
 from xdownscale.alerts.cap_areas import Areas
 from xdownscale.alerts.cap_changes import Span
-from xdownscale.alerts.cap_messages import CapMessage, cap_time, element, local_time
+from xdownscale.alerts.cap_messages import CapMessage, cap_time, element
 from xdownscale.alerts.export import json_value
-from xdownscale.alerts.rules import SEVERITIES
+from xdownscale.alerts.levels import SEVERITIES
 from xdownscale.alerts.table import Spell
-from xdownscale.alerts.wording import PROBABILITY, RuleWords, percent, reaching
+from xdownscale.alerts.wording import PROBABILITY, RuleWords, local_time, percent, reaching
 from xdownscale.errors import InputError, choices
 
 #: One text; or one for each level or hazard, each of which may be such a mapping again.

@@ -5,7 +5,7 @@ import re
 import uuid
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime, tzinfo
+from datetime import UTC, tzinfo
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -15,7 +15,8 @@ from xml.etree.ElementTree import Element
 
 import pandas as pd
 
-from xdownscale.alerts.rules import LEVELS
+from xdownscale.alerts.levels import LEVELS
+from xdownscale.alerts.wording import local_time
 from xdownscale.errors import InputError
 
 _CAP, _ATOM = "urn:oasis:names:tc:emergency:cap:1.2", "http://www.w3.org/2005/Atom"
@@ -42,11 +43,6 @@ def as_xml_text(value: Any) -> str:
 def cap_time(stamp: pd.Timestamp, zone: tzinfo = UTC) -> str:
     """The standard writes UTC as -00:00, and refuses Z."""
     return local_time(stamp, zone).isoformat(timespec="seconds").replace("+00:00", "-00:00")
-
-
-def local_time(stamp: pd.Timestamp, zone: tzinfo) -> datetime:
-    """A time in UTC, as the clocks of a zone show it."""
-    return stamp.to_pydatetime().replace(tzinfo=UTC).astimezone(zone)
 
 
 def in_utc(time: Any) -> pd.Timestamp:

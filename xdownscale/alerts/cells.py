@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from xdownscale._support import Array
-from xdownscale.alerts.rules import SEVERITIES, Rule
+from xdownscale.alerts.levels import SEVERITIES
+from xdownscale.alerts.rules import Rule
+from xdownscale.alerts.thresholds import eased
 from xdownscale.ops.events import window_counts
-
-PRECISION = 5e-7  # a few roundings in float32, which must not keep a value from its threshold
 
 
 @dataclass(frozen=True)
@@ -117,8 +117,7 @@ class CellValues:
         With a neighbourhood, these are shares of the cells around it. Cells that never have data
         are left out of those, like cells beyond the edge of the grid.
         """
-        limit = self.limits[level]
-        limit = (limit * (1 - np.sign(limit) * PRECISION)).astype(self.low.dtype)
+        limit = eased(self.limits[level]).astype(self.low.dtype)
         sure = possible = self.low >= np.where(self.inside, limit, np.nan)
         if not self.complete:
             possible = self.high >= np.where(self.counted, np.fmax(limit, -np.inf), np.nan)

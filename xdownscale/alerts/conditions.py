@@ -9,9 +9,9 @@ import numpy as np
 import xarray as xr
 
 from xdownscale.alerts import thresholds
-from xdownscale.alerts.cells import PRECISION
+from xdownscale.alerts.levels import SEVERITIES
 from xdownscale.alerts.rolling import Rolled, roll, source_of
-from xdownscale.alerts.rules import SEVERITIES, Rule
+from xdownscale.alerts.rules import Rule
 from xdownscale.alerts.wording import describe_condition
 from xdownscale.errors import InputError
 from xdownscale.fields import intervals, times
@@ -68,7 +68,7 @@ def _allowed_levels(
                 "or a DataArray with a value for each cell."
             )
         edge = sign * (limit.by_cell + limit.by_region[0])
-        reached = (values >= edge - abs(edge) * PRECISION) | (edge.isnull() & unknown)
+        reached = (values >= thresholds.eased(edge)) | (edge.isnull() & unknown)
         allowed = xr.where(reached, allowed, np.int8(SEVERITIES.index(level)))
     return allowed
 

@@ -58,16 +58,10 @@ class Judge:
         self, rolled: Rolled, limits: Mapping[str, Limit], heights: xr.Variable
     ) -> dict[Figure, xr.Variable]:
         """Each figure for each step: the worst of the windows that hold the step."""
-        windows, held = rolled.windows.holding(rolled.steps.stamps.size)
         fields = [heights, rolled.cover, *(limit.by_cell for limit in limits.values())]
-        stacked = windows.map(
-            lambda block, own, *_: own.fold(block, self._worse),
-            self._in_windows(rolled.bounds, fields, rolled.allowed),
-            len(self.figures),
-        )
+        by_window = self._in_windows(rolled.bounds, fields, rolled.allowed)
+        stacked = rolled.worst_by_step(by_window, self._worse)
         stacked.data = keeping_chunks(stacked.data)  # every export reads them
-        if not held.all():
-            stacked = stacked.where(xr.Variable(windows.axis, held))
         found = dict(zip(self.figures, stacked, strict=True))
         for figure, values in found.items():
             name = figure if isinstance(figure, str) else figure[0]

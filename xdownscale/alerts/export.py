@@ -12,7 +12,7 @@ import pandas as pd
 import xarray as xr
 
 from xdownscale._support import atomic_path, require
-from xdownscale.alerts.rules import LEVELS
+from xdownscale.alerts.levels import LEVELS
 from xdownscale.alerts.table import outlines_of, read_warnings, spells
 from xdownscale.fields.tables import escape_formula
 from xdownscale.ops.space import Space

@@ -1,6 +1,7 @@
 """A rule's statistic in each window, as the least and the greatest that missing data allows."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,7 +10,7 @@ import xarray as xr
 
 from xdownscale._support import Array
 from xdownscale.alerts.rules import ROUNDING, STATISTICS, USUAL_COVERAGE, Rule
-from xdownscale.alerts.steps import Steps
+from xdownscale.alerts.steps import Steps, time_origin
 from xdownscale.alerts.windows import RollingWindows
 from xdownscale.errors import InputError, IntervalError, MissingVariableError, choices
 from xdownscale.fields import intervals, times
@@ -58,6 +59,15 @@ class Rolled:
     also: tuple[str, ...] = ()
     calibrated: bool = True
 
+    def worst_by_step(self, figures: xr.Variable, worse: Callable[..., Array]) -> xr.Variable:
+        """Turn figures by window into figures by step: the ``worse`` of the windows that hold it.
+
+        The figures lie along a first dimension. A step that no window holds has none.
+        """
+        windows, held = self.windows.holding(self.steps.stamps.size)
+        worst = windows.map(lambda block, own, *_: own.fold(block, worse), figures, len(figures))
+        return worst if held.all() else worst.where(xr.Variable(windows.axis, held))
+
 
 def source_of(data: xr.Dataset, rule: Rule) -> xr.DataArray:
     """The rule's variable, derived if need be; or the instants that give its daily extremes."""
@@ -97,7 +107,7 @@ def roll(
         least = max(least, 0)  # a missing step takes nothing from a total
     if variable.name != rule.quantity.name:
         _require_peaks(steps.spacing, rule)
-        parts, held, absent = _days(steps, _origin(data, axis), times.time_of_day(day_start))
+        parts, held, absent = _days(steps, _starting_hour(data, axis), times.time_of_day(day_start))
         spec = FieldSpec(
             rule.quantity, spec.units, str(rule.quantity.statistic), 24, spec.difference
         )
@@ -213,9 +223,9 @@ def _windows(steps: Steps, spec: FieldSpec, rule: Rule) -> tuple[RollingWindows,
     return RollingWindows(steps.axis, first[kept], last[kept]), absent[kept]
 
 
-def _origin(data: xr.Dataset, axis: str) -> int:
+def _starting_hour(data: xr.Dataset, axis: str) -> int:
     """The time of day at which the axis starts. Days follow the clock, so runs must share it."""
-    hours = np.unique(times.seconds(data["init_time"]) % DAY) if axis == "lead_time" else [0]
+    hours = np.unique(time_origin(data, axis) % DAY)
     if len(hours) > 1:
         raise IntervalError(
             "The forecasts start at different hours, so their days fall at different lead times. "

@@ -1,4 +1,4 @@
-"""Warning rules, the scale of levels that they share, and how chance is weighed."""
+"""Warning rules, and how they weigh chance."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -9,16 +9,13 @@ from typing import Any
 
 import xarray as xr
 
+from xdownscale.alerts.levels import SEVERITIES
 from xdownscale.errors import InputError, IntervalError, choices
 from xdownscale.fields import times
 from xdownscale.fields.quantities import Quantity, identify, quantity_named
 from xdownscale.fields.units import split_value, value_in
 from xdownscale.ops.events import neighbourhood_width, threshold_value
 
-SEVERITIES = ("yellow", "orange", "red")
-UNKNOWN = -1
-#: The name of each value of ``level``, from `UNKNOWN` up.
-LEVELS = ("unknown", "none", *SEVERITIES)
 #: The word for each statistic of a window.
 STATISTICS = {"sum": "total", "mean": "mean", "min": "lowest", "max": "highest"}
 ROUNDING = 1e-6  # so that a share of exactly a tenth reaches 0.1

@@ -5,7 +5,7 @@ from collections.abc import Hashable
 import numpy as np
 import xarray as xr
 
-from xdownscale.alerts.rules import SEVERITIES, UNKNOWN
+from xdownscale.alerts.levels import SEVERITIES, UNKNOWN
 from xdownscale.alerts.table import read_warnings
 from xdownscale.errors import GridError, InputError, IntervalError
 from xdownscale.fields import times

@@ -13,12 +13,8 @@ from xdownscale.errors import IntervalError
 from xdownscale.fields import intervals, times
 from xdownscale.fields.containers import is_lazy
 from xdownscale.fields.times import HOUR, Seconds
+from xdownscale.ops.instants import instant_lengths
 from xdownscale.ops.series import time_series, with_time_axis
-
-#: The steps to which forecasts slow down at longer leads.
-_FORECAST_STEPS = HOUR * np.array([1, 3, 6, 12])
-#: A wait for the next instant that is longer than this many usual steps is a gap.
-_GAP = 1.5
 
 
 def dated_series(data: xr.Dataset) -> tuple[xr.Dataset, str]:
@@ -32,6 +28,13 @@ def dated_series(data: xr.Dataset) -> tuple[xr.Dataset, str]:
             "convert_calendar('standard', align_on='date', use_cftime=False)."
         )
     return time_series(with_time_axis(data), axis=axis), axis
+
+
+def time_origin(data: xr.Dataset, axis: str) -> xr.Variable:
+    """The zero of the time axis in seconds since 1970, which for a forecast is each run's start."""
+    if axis != "lead_time":
+        return xr.Variable((), 0)
+    return xr.Variable(data["init_time"].dims, times.seconds(data["init_time"]))
 
 
 @dataclass(frozen=True)
@@ -109,26 +112,4 @@ def _spans(variable: xr.DataArray, stamps: Seconds, axis: str) -> tuple[Seconds,
     if intervals.statistic(variable) != "point":
         start, end = intervals.offsets(variable)
         return stamps + start, stamps + end
-    waits = np.diff(stamps)
-    if not waits.size:
-        return stamps, stamps + HOUR
-    usual = _usual_waits(waits, forecast=axis == "lead_time")
-    return stamps, stamps + np.append(np.where(waits > _GAP * usual, usual, waits), usual[-1])
-
-
-def _usual_waits(waits: Seconds, *, forecast: bool) -> Seconds:
-    """The time from each instant to the next that is usual at that point of the data.
-
-    A forecast's usual wait is its shortest. Observations have extra readings, so theirs is a short
-    one that is common. Either may slow down for good, as forecasts do at longer leads.
-    """
-    ordered = np.sort(waits)
-    decile, quartile, median = (ordered[(waits.size - 1) // part] for part in (10, 4, 2))
-    common = max(quartile if (waits % decile).any() else decile, min(median, HOUR))
-    usual = np.full_like(waits, ordered[0] if forecast else common)
-    shortest_to_come = np.minimum.accumulate(waits[::-1])[::-1]
-    for step in _FORECAST_STEPS[usual[0] < _FORECAST_STEPS]:
-        slower = shortest_to_come == step
-        if (waits[slower] == step).sum() >= (2 if forecast else 4):
-            usual[slower] = step
-    return usual
+    return stamps, stamps + instant_lengths(stamps, axis)

@@ -12,7 +12,8 @@ import xarray as xr
 
 from xdownscale._support import require
 from xdownscale.alerts import wording
-from xdownscale.alerts.rules import LEVELS, SEVERITIES, UNKNOWN, USUAL_COVERAGE
+from xdownscale.alerts.levels import SEVERITIES, UNKNOWN, deciding_severity, level_name
+from xdownscale.alerts.rules import USUAL_COVERAGE
 from xdownscale.errors import InputError
 from xdownscale.fields import times
 from xdownscale.fields.containers import along_too, is_lazy
@@ -172,37 +173,31 @@ def _spell(
 ) -> Spell:
     level = int(steps["level"][0])
     peak, words, bounded = rule.peak(steps["value"])
-    chances = np.fmax.reduce(steps["probability"]).tolist()
+    chances = np.fmax.reduce(steps["probability"])
     row: dict[str, Any] = head | {
-        "level": LEVELS[level - UNKNOWN],
+        "level": level_name(level),
         "onset": pd.Timestamp(steps["valid_from"][0]),
         "end": pd.Timestamp(steps["valid_to"][-1]),
         "peak": peak,
-        "units": rule.units,
-        "probability": wording.rounded(chances[_deciding(chances, level)]),
+        "units": rule.table_units,
+        "probability": wording.rounded(float(chances[deciding_severity(chances, level)])),
     }
     row["chance_kind"] = "" if math.isnan(row["probability"]) else rule.chance
     local = doubt = ""
     if "area" in steps:
-        areas = np.fmax.reduce(steps["area"]).tolist()
-        severity = _deciding(areas, level)
-        row["area"] = np.nan if level == UNKNOWN else wording.rounded(areas[severity])
+        areas = np.fmax.reduce(steps["area"])
+        severity = deciding_severity(areas, level)
+        row["area"] = np.nan if level == UNKNOWN else wording.rounded(float(areas[severity]))
         row["coverage"] = wording.rounded(float(np.fmin.reduce(steps["coverage"])))
         if level > 0 and row["area"] < wording.LOCAL:
             local = _where(steps, severity, rule.sign)
     if level > 0 and (possible := max(steps.get("possible_level", [0]))) > level:
-        doubt = f"could be {LEVELS[possible - UNKNOWN]}, as some data is missing"
+        doubt = f"could be {level_name(possible)}, as some data is missing"
     row["remark"] = "; ".join(filter(None, (local, f"peak {words}" * bounded, doubt)))
     if level == UNKNOWN and row.get("coverage", 0) >= USUAL_COVERAGE:
         row["remark"] = "a small gap could hide the event; the rule's min_coverage can accept it"
-    held = {name: x for name, x in zip(SEVERITIES, chances, strict=True) if not math.isnan(x)}
+    held = {k: float(x) for k, x in zip(SEVERITIES, chances, strict=True) if not math.isnan(x)}
     return Spell(at, row, rule, words, local, doubt, held, steps)
-
-
-def _deciding(figures: list[float], level: int) -> int:
-    """The severity whose figures stand for a level: the rule's first at or above that level."""
-    above = range(max(level - 1, 0), len(figures))
-    return next((severity for severity in above if not math.isnan(figures[severity])), 0)
 
 
 def _where(steps: dict[str, np.ndarray], severity: int, sign: int) -> str:

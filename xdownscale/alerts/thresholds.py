@@ -26,7 +26,9 @@ from xdownscale.ops.standardize import standard_dataset
 #: What files put for no data. A variable in the table of quantities is refused if it has one.
 _NO_DATA = np.array([-999, -999.9, -999.99, -9999, -9999.9, -9999.99, -32767, -32768, -99999])
 _HUGE = 1e20  # CMIP's code, and less than NetCDF's
-_COLDEST = 100  # K: a lower value is a range or a change
+#: In a variable outside the table, a lower value in K is a range or a change.
+COLDEST = 100
+_PRECISION = 5e-7  # a few roundings in float32
 
 
 @dataclass(frozen=True)
@@ -37,13 +39,18 @@ class Limit:
     by_region: Array
 
 
+def eased(limit: Any) -> Any:
+    """A threshold, lowered so that rounding cannot keep an equal value from reaching it."""
+    return limit * (1 - np.sign(limit) * _PRECISION)
+
+
 def comparable(variable: xr.DataArray, rule: Rule) -> xr.DataArray:
     """A variable as floats with no no-data codes, and marked if the rule takes it for a range."""
     values, attrs = variable.variable.astype(float_type(variable), copy=False), variable.attrs
     if rule.quantity.plausible != UNBOUNDED:
         return variable if values.dtype == variable.dtype else variable.copy(data=values.data)
     written = [split_value(value) for value in _values(rule) if isinstance(value, str)]
-    if any(is_in(units, "K") and number < _COLDEST for number, units in written):
+    if any(is_in(units, "K") and number < COLDEST for number, units in written):
         attrs = attrs | DIFFERENCE_ATTRS
     on_scale = is_in(attrs.get("units"), "K") and not is_difference(attrs)
     on_scale = on_scale and not is_in(own_units(rule, "K"), "K")
@@ -61,7 +68,7 @@ def _screened(temperature: Hashable | None, values: Array) -> Array:
         code |= np.isclose(np.abs(found), [_HUGE, 9.96921e36], rtol=1e-5).any(-1)
         values = values.copy()
         values[suspect] = np.where(code, np.nan, found[:, 0])
-    if temperature and (values < _COLDEST).any():
+    if temperature and (values < COLDEST).any():
         raise UnitsError(
             f"{temperature!r} goes down to {np.nanmin(values):g} K, so it is a range or a change, "
             "but the rule's thresholds read as temperatures. Write them in K, like '15 K', or give "

@@ -11,9 +11,10 @@ from xdownscale.alerts import thresholds
 from xdownscale.alerts.conditions import with_conditions
 from xdownscale.alerts.definitions import definition_of
 from xdownscale.alerts.exceedance import Figure, Judge
-from xdownscale.alerts.rolling import Rolled, roll, source_of
-from xdownscale.alerts.rules import LEVELS, SEVERITIES, UNKNOWN, Rule
-from xdownscale.alerts.steps import dated_series
+from xdownscale.alerts.levels import LEVELS, SEVERITIES, UNKNOWN
+from xdownscale.alerts.rolling import roll, source_of
+from xdownscale.alerts.rules import Rule
+from xdownscale.alerts.steps import dated_series, time_origin
 from xdownscale.alerts.wording import ABOUT_RULE, chance_name, describe_rule, reaching
 from xdownscale.errors import InputError, MissingVariableError
 from xdownscale.fields import times
@@ -174,7 +175,8 @@ def _one_rule(
     result = {"level": level, "possible_level": possible, **_by_severity(found)}
     result["probability"] = result["probability"].where(level != UNKNOWN)
 
-    start, end = _step_times(data, rolled)
+    origin = time_origin(data, axis).astype(float)
+    start, end = (origin + xr.Variable(axis, x) for x in (rolled.steps.start, rolled.steps.end))
     reached = sure >= xr.Variable("severity", np.arange(1, len(SEVERITIES) + 1))
     # Without skipna, xarray would have numbagg compile these where it is installed.
     along: dict[str, Any] = {"dim": axis, "skipna": False}
@@ -260,16 +262,6 @@ def _times(data: xr.Dataset, axis: str, stamps: times.Seconds) -> dict[Hashable,
         data[axis] = axis, times.dates(stamps, own), own.attrs
         data = with_valid_time(data) if axis == "lead_time" else data
     return {name: data.variables[name] for name in names if name in data.variables}
-
-
-def _step_times(data: xr.Dataset, rolled: Rolled) -> tuple[xr.Variable, xr.Variable]:
-    """The start and end of each step, in seconds since 1970."""
-    origin, steps = xr.Variable((), 0.0), rolled.steps
-    if steps.axis == "lead_time":
-        origin = xr.Variable(data["init_time"].dims, times.seconds(data["init_time"]).astype(float))
-    return origin + xr.Variable(steps.axis, steps.start), origin + xr.Variable(
-        steps.axis, steps.end
-    )
 
 
 def _dates(seconds: xr.Variable) -> xr.Variable:

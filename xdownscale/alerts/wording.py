@@ -3,8 +3,10 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from datetime import UTC, datetime, tzinfo
 from functools import cache
 from typing import Any
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import xarray as xr
@@ -12,6 +14,7 @@ import xarray as xr
 from xdownscale.alerts import thresholds
 from xdownscale.alerts.rolling import Rolled
 from xdownscale.alerts.rules import Rule, is_plain
+from xdownscale.errors import InputError
 from xdownscale.fields.spec import CALIBRATED
 from xdownscale.fields.units import conversion_between, is_in
 
@@ -89,8 +92,9 @@ def chance_name(warnings: xr.Dataset) -> str:
 class RuleWords:
     """How to speak of one rule of a result.
 
-    ``factors`` turn a value into ``units``. A peak that is infinite, or a return period that no
-    record supports, is only known to pass ``limit``. ``chance`` is `PROBABILITY` or `SHARE`.
+    ``factors`` turn a value into ``units``, which are spelled for people, and ``table_factors``
+    into ``table_units``. A peak that is infinite, or a return period that no record supports, is
+    only known to pass ``limit``. ``chance`` is `PROBABILITY` or `SHARE`.
     """
 
     hazard: str
@@ -100,10 +104,11 @@ class RuleWords:
     sign: int
     units: str
     factors: tuple[float, float]
+    table_units: str
+    table_factors: tuple[float, float]
     limit: float
     return_period: bool
     chance: str
-    celsius: bool  # whether words are in °C though the table is in K, as for older files
 
     @classmethod
     def of(cls, warnings: xr.Dataset) -> list["RuleWords"]:
@@ -119,33 +124,45 @@ class RuleWords:
     @classmethod
     def _read(cls, about: Mapping[str, Any]) -> "RuleWords":
         stored, difference = about["value_units"], about.get("value_type") == "difference"
-        units = about.get("rule_units", stored)
+        listed = spoken = about.get("rule_units", stored)
+        if "rule_units" not in about and about["hazard"] in ("heat", "cold"):
+            spoken = "degC"  # a result of version 0.1, whose table is in K
         return cls(
             about["hazard"],
             about.get("usual_hazard", ""),
             about.get("subject", about["hazard"]),
             about["criteria"],
             1 if about["direction"] == "above" else -1,
-            units,
-            conversion_between(stored, units, difference=difference) or (1, 0),
+            _spelling(spoken),
+            conversion_between(stored, spoken, difference=difference) or (1, 0),
+            listed,
+            conversion_between(stored, listed, difference=difference) or (1, 0),
             about.get("peak_limit", math.nan),
-            about["direction"] == "above" and stored in ("year", "years"),
+            about["direction"] == "above" and is_return_period(stored),
             PROBABILITY if about.get(CALIBRATED) else SHARE,
-            "rule_units" not in about and about["hazard"] in ("heat", "cold"),
         )
 
+    def shown(self, values: Any) -> Any:
+        """Values in the units that people read."""
+        return values * self.factors[0] + self.factors[1]
+
     def peak(self, values: np.ndarray) -> tuple[float, str, bool]:
-        """The most extreme of some values, words for it, and whether it is only a bound."""
+        """The most extreme value as the table has it, words for it, and whether it is a bound."""
         peak = float((np.fmax if self.sign > 0 else np.fmin).reduce(values))
         bounded = math.isinf(peak) or (self.return_period and peak > self.limit)
-        scale, offset = self.factors
-        peak = (self.limit if bounded else peak) * scale + offset
-        peak = round(peak, 3) + 0.0 if offset else rounded(peak)
+        peak = self.limit if bounded else peak
         if math.isnan(peak):
             return peak, "beyond every threshold" * bounded, bounded
-        number, units = (peak - 273.15, "°C") if self.celsius else (peak, self.units)
-        words = in_words(round(number, 1) if abs(number) >= 1 else rounded(number), units)
-        return peak, ("over " if self.sign > 0 else "under ") * bounded + words, bounded
+        scale, offset = self.table_factors
+        listed = round(peak * scale + offset, 3) + 0.0 if offset else rounded(peak * scale)
+        spoken = round(self.shown(peak), 3) if self.factors[1] else self.shown(peak)
+        words = in_words(round(spoken, 1) if abs(spoken) >= 1 else rounded(spoken), self.units)
+        return listed, ("over " if self.sign > 0 else "under ") * bounded + words, bounded
+
+
+def is_return_period(units: object) -> bool:
+    """Whether values in these units are return periods."""
+    return units in ("year", "years")
 
 
 def rounded(value: float) -> float:
@@ -194,3 +211,20 @@ def _heights_in_words(low: float, high: float) -> str:
     if math.isinf(low) or math.isinf(high):
         return f"up to {high:.0f} m" if math.isinf(low) else f"from {low:.0f} m up"
     return f"at {low:.0f} m" if round(low) == round(high) else f"at {low:.0f} to {high:.0f} m"
+
+
+def time_zone(zone: str | tzinfo) -> tzinfo:
+    """A time zone, from its name if need be. UTC needs no database of zones."""
+    if isinstance(zone, tzinfo):
+        return zone
+    try:
+        return UTC if zone == "UTC" else ZoneInfo(zone)
+    except (KeyError, ValueError, TypeError, OSError):
+        raise InputError(
+            f"Unknown timezone {zone!r}. Give a name such as 'Europe/Rome' or 'UTC'."
+        ) from None
+
+
+def local_time(time: Any, zone: tzinfo) -> datetime:
+    """A time in UTC, as the clocks of a zone show it."""
+    return np.datetime64(time, "s").item().replace(tzinfo=UTC).astimezone(zone)

@@ -26,6 +26,7 @@ from xdownscale.fields.quantities import Quantity, bounded_quantity, extremes_of
 from xdownscale.fields.spec import is_difference
 from xdownscale.fields.times import HOUR, Duration, Seconds
 from xdownscale.ops.coordinates import with_valid_time
+from xdownscale.ops.instants import instant_lengths
 from xdownscale.ops.series import time_series
 
 _LONGEST_WAIT = 12 * HOUR  # instants further apart say nothing of the daily cycle
@@ -73,8 +74,7 @@ def _spans(variable: xr.DataArray, axis: str, step: Duration) -> tuple[Seconds, 
     joined, lengths = start[1:] == end[:-1], end - start
     if statistic == "point":
         waits = np.diff(stamps)
-        usual = np.minimum.accumulate(waits[::-1])[::-1]  # forecasts slow down, and never speed up
-        joined = waits <= (usual if axis == "lead_time" else times.regular_step(stamps) or waits)
+        joined = waits == instant_lengths(stamps, axis)[:-1]
         lengths = waits[joined]
     if length <= 0 or (lengths % length).any() or ((end - end[0]) % length).any():
         raise IntervalError(

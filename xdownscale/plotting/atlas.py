@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 
 from xdownscale.alerts import wording
-from xdownscale.alerts.rules import SEVERITIES
+from xdownscale.alerts.levels import SEVERITIES, worst_level
 from xdownscale.alerts.table import outlines_of, place_dim
 from xdownscale.grids.grid import Grid
 from xdownscale.grids.regions import Region
@@ -84,7 +84,7 @@ class Atlas:
             return ""
         levels = self._cells("level")
         return self.view.pictures[
-            self._levels(maps.worst_level(levels.reshape(-1, *levels.shape[2:]), 0))
+            self._levels(worst_level(levels.reshape(-1, *levels.shape[2:]), 0))
         ]
 
     def _cells(self, name: str) -> np.ndarray:
@@ -130,8 +130,8 @@ class Atlas:
                 script["pictures"] = [list(map(self._levels, self._cells("level")[hazard.number]))]
             found.append(MapSeries("warning level", "", script))
         if layer is not None:
-            values, limit = layer.values.values[0], hazard.words.limit
-            found.append(self._values(layer, values, hazard.factors, hazard.units, limit))
+            values, words = layer.values.values[0], hazard.words
+            found.append(self._values(layer, values, words.factors, words.units, words.limit))
 
         legend, remark = Legend.of(canvas.chance_scale()), "at each point"
         held = ~np.isnan(hazard.array("probability", "severity", hazard.axis)).all((0, 2))

@@ -12,12 +12,18 @@ import xarray as xr
 
 from xdownscale.alerts import wording
 from xdownscale.alerts.exceedance import RANGE
-from xdownscale.alerts.rules import LEVELS, SEVERITIES, UNKNOWN
+from xdownscale.alerts.levels import (
+    LEVELS,
+    SEVERITIES,
+    UNKNOWN,
+    deciding_severity,
+    level_name,
+    worst_level,
+)
 from xdownscale.alerts.table import Spell, place_dim, spells
 from xdownscale.fields import times
 from xdownscale.ops.space import Space
 from xdownscale.plotting.clock import TimeSpans
-from xdownscale.plotting.maps import worst_level
 
 #: The most places that a hazard's grid and its list give. The others can be chosen by name.
 MAX_PLACES = 50
@@ -49,11 +55,6 @@ def by_place(warnings: xr.Dataset) -> xr.Dataset:
         "coverage": known.sum(dims) / cells,
     }
     return xr.Dataset(whole).expand_dims(region=[WHOLE_AREA])
-
-
-def level_name(level: Any) -> str:
-    """The name of a value of ``level``."""
-    return LEVELS[int(level) - UNKNOWN]
 
 
 @dataclass(frozen=True)
@@ -99,25 +100,11 @@ class Hazard:
         sizes = {dim: self.data.sizes[dim] for dim in ("rule", self.place, *(dims or [self.axis]))}
         return self.data.variables.get(name, xr.Variable((), np.nan)).set_dims(sizes).values[0]
 
-    @property
-    def factors(self) -> tuple[float, float]:
-        """What turns a value into the rule's own `units`."""
-        scale, offset = self.words.factors
-        return scale, offset - 273.15 * self.words.celsius
-
-    @property
-    def units(self) -> str:
-        """The rule's own units, as people write them."""
-        return "°C" if self.words.celsius else wording.in_words(1, self.words.units)[2:]
-
     def _deciding(self, name: str) -> np.ndarray:
-        """For each step, the figure of the rule's first threshold at or above the level."""
-        figures = self.array(name, "severity", self.axis)
-        found = np.full(self.level.shape, np.nan)
-        for severity in reversed(range(len(SEVERITIES))):
-            own = figures[:, severity]
-            found = np.where((self.level <= severity + 1) & ~np.isnan(own), own, found)
-        return found
+        """The figure that stands behind each level."""
+        figures = self.array(name, self.axis, "severity")
+        severity = deciding_severity(figures, self.level)
+        return np.take_along_axis(figures, severity[..., None], -1)[..., 0]
 
     @cached_property
     def chance(self) -> np.ndarray:
@@ -162,11 +149,8 @@ class Hazard:
         value = self.array("threshold", "severity")[place, SEVERITIES.index(severity)]
         if np.isnan(value):
             return f"the {severity} threshold"
-        return f"{wording.in_words(float(f'{self.shown(value):.4g}'), self.units)} ({severity})"
-
-    def shown(self, values: Any) -> Any:
-        """Values in the rule's own units."""
-        return values * self.factors[0] + self.factors[1]
+        shown = float(f"{self.words.shown(value):.4g}")
+        return f"{wording.in_words(shown, self.words.units)} ({severity})"
 
     def cells(self, place: int, days: TimeSpans) -> Iterator[dict[str, Any] | None]:
         """For each day, a place's worst level, its chance, and the time at which they are met."""
@@ -194,7 +178,7 @@ class Hazard:
         for name in ("value", *RANGE):
             held = self.array(name).astype(float)
             far = np.isinf(held) | (held > beyond)
-            values[name] = _rows(np.where(far, np.sign(held) * UNBOUNDED, self.shown(held)))
+            values[name] = _rows(np.where(far, np.sign(held) * UNBOUNDED, words.shown(held)))
         shares = {
             name: [
                 _rows(_percents(self.array(name, "severity", self.axis)[:, n])) for n in range(3)
@@ -205,8 +189,8 @@ class Hazard:
             **values,
             **shares,
             "level": _rows(self.level),
-            "threshold": _rows(self.shown(self.array("threshold", "severity"))),
-            "units": self.units,
+            "threshold": _rows(words.shown(self.array("threshold", "severity"))),
+            "units": words.units,
             "unbounded": words.peak(np.array([words.sign * np.inf]))[1],
             "logarithmic": words.return_period,
             "reaching": wording.reaching(words.chance),

@@ -7,7 +7,9 @@ import numpy as np
 import xarray as xr
 
 from xdownscale._support import require
-from xdownscale.alerts.rules import LEVELS, UNKNOWN
+from xdownscale.alerts.levels import LEVELS, UNKNOWN
+from xdownscale.alerts.thresholds import COLDEST
+from xdownscale.alerts.wording import is_return_period
 from xdownscale.fields.quantities import WET, Quantity, quantity_named
 from xdownscale.fields.spec import FieldSpec, is_difference
 from xdownscale.fields.units import conversion_between
@@ -18,7 +20,6 @@ TRUTH, BASELINE, MISSING = "#111111", "#777777", "#d9d9d9"
 LEVEL_COLOURS = dict(
     zip(LEVELS, ("#a6a6a6", "#cfe8c4", "#ffe433", "#ff9419", "#d7191c"), strict=True)
 )
-_COLDEST = 100  # K: a variable outside the table that stays under this is a range or a change
 _RAIN_STEPS = np.array([0.1, 0.2, 0.5, 1, 2, 5, 10, 20, 30, 50, 75, 100, 150, 200, 300, 500, 1e3])
 _RAIN_COLOURS = ("#e4f4c3", "#9bd7b7", "#41b6c4", "#2171b5", "#253494", "#7a0177", "#1a0020")
 _CHANCE_COLOURS = ("#e6e1f2", "#9e9ac8", "#3f007d")
@@ -69,7 +70,7 @@ def display_units(field: xr.DataArray) -> tuple[tuple[float, float], str]:
     """The scale and the offset that give a field the units that people read, and those units."""
     units, difference = field.attrs.get("units", ""), is_difference(field.attrs)
     wanted = quantity_named(field.name).display_units
-    if wanted is None and units == "K" and not difference and (field > _COLDEST).any():
+    if wanted is None and units == "K" and not difference and (field > COLDEST).any():
         wanted = "°C"
     if wanted and units and (factors := conversion_between(units, wanted, difference=difference)):
         return factors, wanted
@@ -111,11 +112,6 @@ class Scale:
 def diverging_colours(quantity: Quantity) -> str:
     """The colour map for changes and errors: brown to green for amounts, else blue to red."""
     return "BrBG" if quantity.multiplicative else "RdBu_r"
-
-
-def is_return_period(units: object) -> bool:
-    """Whether values in these units are drawn on a logarithmic scale."""
-    return units in ("year", "years")
 
 
 def field_scale(field: xr.DataArray, values: np.ndarray, label: str) -> Scale:

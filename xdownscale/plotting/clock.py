@@ -5,13 +5,12 @@ Times are seconds since 1970, in the data's own calendar.
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from datetime import UTC, datetime, tzinfo
+from datetime import datetime, tzinfo
 from typing import Any
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 import numpy as np
 
-from xdownscale.errors import InputError
+from xdownscale.alerts.wording import local_time
 from xdownscale.fields import times
 from xdownscale.fields.times import Seconds
 
@@ -49,22 +48,10 @@ class Clock:
     zone: tzinfo
     like: Any = None
 
-    @classmethod
-    def of(cls, timezone: str | tzinfo, like: Any = None) -> "Clock":
-        """The clock of a zone, or of its name."""
-        if isinstance(timezone, tzinfo) or timezone == "UTC":
-            return cls(timezone if isinstance(timezone, tzinfo) else UTC, like)
-        try:
-            return cls(ZoneInfo(timezone), like)
-        except (ZoneInfoNotFoundError, ValueError, TypeError, OSError):
-            raise InputError(
-                f"Unknown timezone {timezone!r}. Give a name such as 'Europe/Rome' or 'UTC'."
-            ) from None
-
     def _local(self, seconds: float) -> Any:
         if self.like is not None:
             return times.dates([seconds], self.like)[0]
-        return np.datetime64(int(seconds), "s").item().replace(tzinfo=UTC).astimezone(self.zone)
+        return local_time(int(seconds), self.zone)
 
     def day(self, seconds: float) -> str:
         """Such as "Tue 16 May", in English whatever the locale."""

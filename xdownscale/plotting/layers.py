@@ -9,12 +9,13 @@ import xarray as xr
 
 from xdownscale.alerts import thresholds
 from xdownscale.alerts.definitions import rule_of
+from xdownscale.alerts.levels import SEVERITIES
 from xdownscale.alerts.rolling import roll, source_of
-from xdownscale.alerts.rules import ROUNDING, SEVERITIES
-from xdownscale.alerts.steps import dated_series
+from xdownscale.alerts.steps import dated_series, time_origin
 from xdownscale.errors import InputError, IntervalError
 from xdownscale.fields import intervals, times
 from xdownscale.fields.spec import FieldSpec
+from xdownscale.ops.instants import instant_lengths
 from xdownscale.ops.series import with_time_axis
 from xdownscale.ops.space import Space, field_names, with_neighbours_adjacent, with_terrain
 from xdownscale.ops.standardize import standard_dataset
@@ -60,8 +61,7 @@ def field_layers(data: xr.Dataset) -> Iterator[Layer]:
         dims = Space.of(data[name]).dims
         field, members = selecting.central(selecting.only(data[name], {*dims, "member", axis}))
         start = end = np.ravel(times.seconds(times.valid_times(field)))
-        waits = np.diff(start)
-        steps = TimeSpans(start, start + np.append(waits, waits[-1] if waits.size else times.HOUR))
+        steps = TimeSpans(start, start + instant_lengths(start, axis))
         if intervals.statistic(field) != "point" and intervals.interval_known(field):
             start, end = (start + side for side in intervals.offsets(field))
             steps = TimeSpans(np.maximum(start, np.append(start[0], end[:-1])), end)
@@ -100,19 +100,16 @@ def _rule_layer(data: xr.Dataset, warnings: xr.Dataset) -> Layer:
     count, chances = values.sizes.get("member", 1), {}
     middle = values.median("member", skipna=False) if "member" in values.dims else values
     for severity, limits in zip(SEVERITIES, warnings["threshold"].values, strict=True):
-        if (
-            count > 1 and not compound and np.ptp(limits) == 0
-        ):  # the same everywhere, and not missing
-            limit = rule.sign * float(np.ravel(limits)[0])
-            share = (values >= limit - abs(limit) * ROUNDING).sum("member", skipna=False) / count
+        uniform = np.ptp(limits) == 0  # the same everywhere, and not missing
+        if count > 1 and uniform and not compound:
+            reached = values >= thresholds.eased(rule.sign * np.ravel(limits)[0]).item()
+            share = reached.sum("member", skipna=False) / count
             chances[severity] = share.astype(middle.dtype).where(middle.notnull())
-    windows, held = rolled.windows.holding(rolled.steps.stamps.size)
     figures = xr.Variable.concat([middle, *chances.values()], "figure")
-    figures = windows.map(lambda x, own, *_: own.fold(x, np.fmax), figures, len(figures))
     signs = xr.Variable("figure", np.array([rule.sign] + [1] * len(chances), middle.dtype))
-    figures = (figures * signs).where(xr.Variable(axis, held))
+    figures = rolled.worst_by_step(figures, np.fmax) * signs
 
-    origin = times.seconds(data["init_time"]).item() if axis == "lead_time" else 0
+    origin = time_origin(data, axis).item()
     steps = TimeSpans(origin + rolled.steps.start, origin + rolled.steps.end)
     several = (rolled.windows.last > rolled.windows.first).any()
     instants = rolled.spec.statistic == "point" and not several

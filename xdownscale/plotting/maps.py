@@ -6,7 +6,7 @@ import numpy as np
 import xarray as xr
 
 from xdownscale._support import require
-from xdownscale.alerts.rules import UNKNOWN
+from xdownscale.alerts.levels import UNKNOWN, worst_level
 from xdownscale.alerts.table import outlines_of, read_warnings
 from xdownscale.fields import times
 from xdownscale.fields.quantities import quantity_named
@@ -24,7 +24,8 @@ from xdownscale.plotting.canvas import (
     with_units,
 )
 
-_MAX_NAMES = 12
+#: The most places that are named on a map.
+MAX_NAMES = 12
 
 
 def field_map(
@@ -135,18 +136,12 @@ def warning_map(
     return _draw_levels(ax, level, elevation, regions).finish(title, level_scale())
 
 
-def worst_level(level: np.ndarray, axis: Any) -> np.ndarray:
-    """The highest level along an axis; without any warning, unknown if some of it is."""
-    top = level.max(axis)
-    return np.where(top > 0, top, level.min(axis))
-
-
 def extent(level: xr.DataArray) -> Region:
     """The box around some warnings: of many regions, around those that are ever known."""
     if "region" not in level.dims:
         return box_of(level)
     known = (level != UNKNOWN).any([dim for dim in level.dims if dim != "region"])
-    many = level.sizes["region"] > _MAX_NAMES and known.any()
+    many = level.sizes["region"] > MAX_NAMES and known.any()
     shapes = outlines_of(level.isel(region=known.values) if many else level)
     bounds = require("shapely", "geo").bounds(shapes)
     turned = bounds + np.outer(bounds[:, 0] < 0, [360, 0, 360, 0])
@@ -176,8 +171,8 @@ def _draw_levels(ax: Any, level: xr.DataArray, elevation: Any = None, regions: A
         for number, point in enumerate(points)
         if box.west < box.unwrap(point.x) < box.east and box.south < point.y < box.north
     ]
-    if len(named) > _MAX_NAMES:
+    if len(named) > MAX_NAMES:
         named = sorted((n for n in named if level.values[n] > 0), key=lambda n: -level.values[n])
-    for number in named[:_MAX_NAMES]:
+    for number in named[:MAX_NAMES]:
         drawing.note(points[number].x, points[number].y, level["region"].values[number])
     return drawing

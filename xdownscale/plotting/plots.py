@@ -6,7 +6,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import xarray as xr
 
-from xdownscale.plotting import activity, climate, comparisons, cyclones, diagrams, maps, series
+from xdownscale.plotting import climate, comparisons, cyclones, diagrams, maps, series
 
 _Options = ParamSpec("_Options")
 
@@ -50,7 +50,7 @@ class Plots:
     rank_histogram = delegated(diagrams.rank_histogram)
     spectrum = delegated(diagrams.spectrum)
     taylor = delegated(diagrams.taylor)
-    accuracy_activity = delegated(activity.accuracy_activity)
+    accuracy_activity = delegated(diagrams.accuracy_activity)
     # Of cyclone tracks and their scores
     tracks = delegated(cyclones.tracks)
     central_pressure = delegated(cyclones.central_pressure)

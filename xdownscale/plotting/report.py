@@ -19,6 +19,7 @@ import xarray as xr
 from xdownscale._support import atomic_path, require
 from xdownscale._version import __version__
 from xdownscale.alerts import wording
+from xdownscale.alerts.levels import level_name, worst_level
 from xdownscale.alerts.table import one_run, read_warnings
 from xdownscale.errors import InputError, TooLargeError
 from xdownscale.fields import times
@@ -31,13 +32,12 @@ from xdownscale.plotting.bulletin import Hazard
 from xdownscale.plotting.canvas import LEVEL_COLOURS
 from xdownscale.plotting.clock import Clock, TimeSpans
 from xdownscale.plotting.layers import Layer
-from xdownscale.plotting.maps import worst_level
+from xdownscale.plotting.maps import MAX_NAMES
 from xdownscale.verification.table import scorecard
 
 MAX_STEPS = 400
 _FOLDER = Path(__file__).parent
 _CREDITS = ("title", "source", "credit", "licence", "license", "comment", "history")
-_MAX_NAMES = 12
 
 
 def report(
@@ -92,7 +92,7 @@ def report(
         raise InputError("There is nothing to report. Pass forecast=, warnings= or scores=.")
     if previous is not None and warnings is None:
         raise InputError("previous= is compared with this run's warnings. Pass warnings= too.")
-    template, clock = _template(), Clock.of(timezone)
+    template, clock = _template(), Clock(wording.time_zone(timezone))
     fields, rules = [], {}
     if forecast is not None:
         data = layers.read_forecast(forecast)
@@ -151,7 +151,7 @@ def _template() -> Any:
     environment.filters.update(
         percent=wording.percent,
         reaching=wording.reaching,
-        level=bulletin.level_name,
+        level=level_name,
         seconds=lambda time: int(times.seconds(time.to_datetime64())),
         sentence=lambda words: words[:1].upper() + words[1:],
         tally=lambda items: Counter(items).items(),
@@ -222,13 +222,13 @@ def _overview(
     onset = worst.steps.start[np.argmax(worst.level[place] == worst.top[place])]
     paths, labels = atlas.places() if atlas else ([], [])
     order = np.argsort(top, kind="stable")[: len(paths)].tolist()
-    named = order if len(order) <= _MAX_NAMES else [n for n in order if top[n] > 0]
+    named = order if len(order) <= MAX_NAMES else [n for n in order if top[n] > 0]
     return {
         "hazards": hazards,
         "days": clock.days(whole),
         "top": top,
         "shapes": [(number, paths[number]) for number in order],
-        "names": [(number, *labels[number]) for number in named if len(named) <= _MAX_NAMES],
+        "names": [(number, *labels[number]) for number in named if len(named) <= MAX_NAMES],
         "place": place,
         "moment": int(np.searchsorted(moments.start, onset)),
     }

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from xdownscale.alerts.wording import position_in_words
+from xdownscale.alerts.wording import is_return_period, position_in_words
 from xdownscale.errors import InputError
 from xdownscale.fields import intervals, times
 from xdownscale.fields.containers import as_dataset
@@ -17,7 +17,6 @@ from xdownscale.plotting.canvas import (
     axes,
     colour,
     finish,
-    is_return_period,
     mpl,
     shown,
     text,
