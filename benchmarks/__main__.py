@@ -1,4 +1,4 @@
-"""Times every verb and model, each in a fresh process, and prints a Markdown table.
+"""Times every verb and model, each in a fresh process, and prints a table and the targets missed.
 
 Install the peers with pip install -e ".[test,peers]", and let nothing else run.
 """
@@ -14,7 +14,7 @@ from concurrent.futures import ProcessPoolExecutor
 
 from benchmarks.cases import CASES
 from benchmarks.measuring import measure
-from benchmarks.table import HEADING, row
+from benchmarks.table import HEADING, misses, row
 
 
 def import_seconds(module):
@@ -50,12 +50,15 @@ def main():
         ours, theirs = import_seconds("xdownscale"), import_seconds("xarray")
         print(f"import xdownscale: {ours:.2f} s, {ours / theirs:.2f} times import xarray\n")
     print(f"Seed {seed}, device {options.device}\n\n{HEADING}")
+    missed = []
     for name in names:
         results = []
         for size in options.sizes:
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
                 results.append(fresh.submit(measure, name, size, seed, options.device).result())
         print(row(name, results), flush=True)
+        missed += misses(name, results)
+    print("", *missed, sep="\n")
 
 
 if __name__ == "__main__":

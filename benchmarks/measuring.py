@@ -26,6 +26,16 @@ class Result:
     warm: dict[str, float] = field(default_factory=dict)
     peers: dict[str, float] = field(default_factory=dict)
 
+    @property
+    def seconds(self):
+        """The time by the usual route; the first call's, if it was too long to repeat."""
+        return next(iter(self.warm.values()), self.cold)
+
+    @property
+    def lead(self):
+        """The fastest peer's time over ours."""
+        return min(self.peers.values()) / self.seconds
+
 
 def _once(work):
     start = time.perf_counter()

@@ -10,7 +10,7 @@ import xdownscale as xd
 from benchmarks.cases import CASES
 from benchmarks.job import Setting
 from benchmarks.measuring import Result
-from benchmarks.table import row
+from benchmarks.table import misses, row
 from xdownscale.accessor import Accessor
 from xdownscale.models import catalogue
 
@@ -55,3 +55,13 @@ def test_a_row_has_milliseconds_and_the_ratio_to_the_fastest_peer():
     tiny = Result(0, 0.5, 1e6, {"function": 0.002})
     usual = Result(1, 0.6, 3e7, {"function": 0.1}, {"slow": 0.9, "fast": 0.25})
     assert row("job", [tiny, usual]) == "| job | 500 / 600 |  | 2.0 / 100 |  | 30 | fast | 2.5 |"
+
+
+def test_the_targets_that_a_job_misses_are_named():
+    usual = Result(1, 0.6, 0, {"function": 0.1, "dask": 0.25}, {"peer": 0.3})
+    assert list(misses("job", [usual, Result(10, 21.0)])) == [
+        "job: 2.5 times as long through dask",
+        "job: 210.0 times as long at ten times the size",
+    ]
+    large = Result(10, 2, 0, {"function": 1.0}, {"peer": 1.5})
+    assert list(misses("job", [large])) == ["job: 1.5 times its fastest peer at size 10"]
