@@ -83,13 +83,17 @@ def fetch_ensemble(setting, model):
     return Job(fetch, "marche")
 
 
-@case("read_stations")
-def read_stations(setting):
-    days, count = pd.date_range("1991", periods=setting.fixed(3650, 10)), setting.long(30, 2)
+@case("read_stations", days=3650, count=30, wide=False)
+@case("read_stations, 10,000 in rows", days=30, count=10_000, wide=False)
+@case("read_stations, 10,000 in columns", days=30, count=10_000, wide=True)
+def read_stations(setting, days, count, wide):
+    days, count = pd.date_range("1991", periods=setting.fixed(days, 10)), setting.long(count, 2)
     index = pd.MultiIndex.from_product([[f"s{i}" for i in range(count)], days])
     table = pd.DataFrame({"rain (mm)": np.arange(len(index)) % 97 / 10}, index)
-    table.rename_axis(["station", "date"]).to_csv(path := setting.folder / "gauges.csv")
-    return Job(xd.read_stations, path)
+    table = table.rename_axis(["station", "date"])
+    table = table["rain (mm)"].unstack("station") if wide else table
+    table.to_csv(path := setting.folder / "gauges.csv")
+    return Job(xd.read_stations, path, options={"variable": "tp", "units": "mm"} if wide else {})
 
 
 @case("to_hdf5")

@@ -353,3 +353,62 @@ def test_a_derived_variable_keeps_its_name_and_its_interval():
     assert_allclose(runoff[::2], 0.5 * data["tp"][::2])
     renamed = xd.convert(data, names={"tp": "P"}, units={"P": "mm/day"})
     assert_allclose(xd.standardize(renamed)["tp"], data["tp"])
+
+
+@pytest.fixture
+def delivered(tmp_path):
+    """A file of hourly showers that has never been through a verb."""
+    rain = weather()["tp"].reset_coords(drop=True).drop_attrs().assign_attrs(units="mm")
+    rain.drop_encoding().to_netcdf(tmp_path / "rain.nc")
+    return xr.load_dataset(tmp_path / "rain.nc")["tp"]
+
+
+@pytest.mark.parametrize("lazy", [False, True])
+@pytest.mark.parametrize(
+    ("operation", "remedy", "hours"),
+    [
+        (lambda x: x.rolling(time=6).sum(), stated(6), 6),
+        (lambda x: right_closed(x, 6).sum(), stated(6), 6),
+        (lambda x: right_closed(x, 24).mean(), {**stated(24), "units": "mm/h"}, 1),
+        (lambda x: right_closed(x.sel(lat=44, lon=11), 6).sum(), stated(6), 6),
+    ],
+)
+def test_sums_and_means_of_a_providers_file_are_noticed(delivered, operation, remedy, hours, lazy):
+    stale = operation(delivered.chunk(time=24) if lazy else delivered)
+    with pytest.raises(IntervalError, match="accumulation="):
+        xd.convert(stale, units="mm/h")
+    assert_allclose(xd.convert(xd.standardize(stale, **remedy), units="mm/h"), stale / hours)
+
+
+def test_a_providers_file_can_be_scaled_and_masked_but_its_running_sum_is_noticed(delivered):
+    for sound in (2 * delivered, delivered.where(delivered > 1)[5:], delivered.shift(time=2)):
+        assert_allclose(xd.convert(sound, units="mm/h"), sound)
+    with pytest.raises(IntervalError, match="running"):
+        xd.convert(delivered.cumsum("time").assign_coords(time=delivered.time), units="mm/h")
+
+
+def test_a_rate_is_resampled_to_days_but_not_to_hours(delivered):
+    rate = delivered.assign_attrs(units="mm/h")
+    days = xd.standardize(rate.resample(time="1D").mean())
+    assert_allclose(days[1], delivered.sel(time="2023-05-17").sum("time"))
+    with pytest.raises(IntervalError, match="accumulation="):
+        xd.standardize(rate.resample(time="6h").mean())
+
+
+@pytest.mark.parametrize("form", ["array", "dataset", "dask"])
+@pytest.mark.parametrize("k", [3, 24])
+def test_coarsened_temperatures_are_no_longer_instants(form, k):
+    data = weather()[["t2m"]]
+    data = {"array": data["t2m"], "dataset": data, "dask": xd.standardize(data.chunk())}[form]
+    with pytest.raises(IntervalError, match="coarsen"):
+        xd.accumulate(data.coarsen(time=k).mean(), "2D")
+    for sound in (data, 1.01 * data + 1):
+        assert xd.standardize(sound.isel(time=slice(k // 2, None, k)))["t2m_start"].max() == 0
+
+
+def test_every_sixth_total_of_a_large_field_is_still_an_hours():
+    coords = {"time": xr.date_range("2023", periods=48, freq="h")}
+    coords |= {"lat": np.linspace(40, 44, 90), "lon": np.linspace(10, 14, 90)}
+    fallen = np.random.default_rng(0).gamma(0.1, 5, (48, 90, 90))
+    rain = xd.standardize(xr.DataArray(fallen, coords, name="tp", attrs={"units": "mm"}))
+    assert_allclose(xd.convert(rain[::6], units="mm/h"), fallen[::6])

@@ -44,12 +44,25 @@ def like_input(result: xr.Dataset, data: Data) -> Data:
 def updated(
     data: xr.Dataset, fields: Mapping[Any, xr.Variable], coords: Mapping[Any, xr.Variable]
 ) -> xr.Dataset:
-    """``data.assign(fields).assign_coords(coords)``, unaligned and in a third of the time."""
-    axes = {key: value for key, value in coords.items() if value.dims == (key,)}
-    indexes = {**data.xindexes, **xr.Coordinates(axes).xindexes} if axes else dict(data.xindexes)
-    held = {key: value for key, value in data.data_vars.variables.items() if key not in coords}
+    """``data.assign(fields).assign_coords(coords)``, without the time that aligning them takes."""
+    changes, indexes = {**fields, **coords}, dict(data.xindexes)
+    if all(
+        key in data.variables
+        and key not in indexes
+        and (key in coords) == (key in data.coords)
+        and (new.dims, new.shape) == (data.variables[key].dims, data.variables[key].shape)
+        for key, new in changes.items()
+    ):
+        result = data.copy()
+        for key, new in changes.items():
+            held = result.variables[key]
+            held.data, held.attrs, held.encoding = new.data, new.attrs, new.encoding
+        return result
+    if axes := {key: value for key, value in coords.items() if value.dims == (key,)}:
+        indexes |= xr.Coordinates(axes).xindexes
+    kept = {key: value for key, value in data.data_vars.variables.items() if key not in coords}
     labels = xr.Coordinates({**data.coords.variables, **coords}, indexes)
-    result = xr.Dataset({**held, **fields}, labels, data.attrs)
+    result = xr.Dataset({**kept, **fields}, labels, data.attrs)
     result.encoding = dict(data.encoding)
     return result
 
@@ -59,11 +72,17 @@ def is_lazy(array: Any) -> bool:
     return hasattr(array, "dask")
 
 
-def elementwise(function: Callable[[Any], Any], variable: xr.Variable, dtype: Any) -> Any:
-    """Apply a NumPy function to the values now, or to each chunk at compute time."""
+def elementwise(
+    function: Callable[[Any], Any], variable: xr.Variable, dtype: Any, name: str | None = None
+) -> Any:
+    """Apply a NumPy function to the values now, or to each chunk at compute time.
+
+    A unique ``name`` for the result spares dask the time that it takes to hash the function.
+    """
     data = variable.data
     if is_lazy(data):
-        return data.map_blocks(function, dtype=dtype, meta=np.empty((0,) * data.ndim, dtype))
+        meta = np.empty((0,) * data.ndim, dtype)
+        return data.map_blocks(function, name=name, dtype=dtype, meta=meta)
     return function(np.asarray(data))
 
 

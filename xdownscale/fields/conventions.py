@@ -14,6 +14,7 @@ from xdownscale.fields.spec import is_difference
 CONVENTIONS = "CF-1.11"
 LAT_ATTRS = {"units": "degrees_north", "standard_name": "latitude"}
 LON_ATTRS = {"units": "degrees_east", "standard_name": "longitude"}
+LEVEL_ATTRS = {"units": "hPa", "standard_name": "air_pressure", "positive": "down"}
 _DEGREES = "EPSG:4326"  # for rioxarray, which reads it where there is no grid mapping
 _NUMBERS = {
     "lat": LAT_ATTRS,
@@ -125,9 +126,8 @@ def without_packing(data: xr.Dataset) -> xr.Dataset:
             for key in {"valid_range", "valid_min", "valid_max"} & variable.attrs.keys():
                 limits = np.asarray(variable.attrs[key])
                 if limits.dtype.kind in "iu":  # CF gives these in the packed units
-                    limits = limits * encoding.get("scale_factor", 1) + encoding.get(
-                        "add_offset", 0
-                    )
+                    limits = limits * encoding.get("scale_factor", 1)
+                    limits = limits + encoding.get("add_offset", 0)
                     variable.attrs[key] = limits.astype(variable.dtype)
             encoding = {k: v for k, v in encoding.items() if k not in _PACKING}
         elif "dtype" in encoding and ("calendar" in encoding or variable.dtype.kind in "mM"):

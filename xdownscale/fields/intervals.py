@@ -33,7 +33,7 @@ def interval_coords(
     return {
         f"{name}_{side}": xr.Variable(
             axis.dims,
-            np.broadcast_to(offset, axis.shape) / HOUR,
+            np.full(axis.shape, offset) / HOUR,
             # "h" is valid CF, and unlike "hours" is not decoded to a timedelta on reading
             {"long_name": f"{side} of the interval of {name}, {_AFTER}", "units": "h"},
         )

@@ -6,13 +6,14 @@ a counterpart that the operation does disturb:
 - ``resample`` and ``groupby`` drop the interval coordinates, which an attribute names.
 - ``rename`` gives a name outside the table to a variable that is marked as one of the table's.
 - Arithmetic, ``rolling`` and ``cumsum`` drop the variable's encoding, but not its coordinates'.
-  There an amount keeps its greatest value at each time, which sums over time then exceed.
+  There each variable leaves a fingerprint: its stamps, and its greatest value at each.
 - With dask, the graph lists the operations themselves.
 """
 
 import math
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -29,8 +30,8 @@ from xdownscale.fields.timing import Offsets, Timing
 #: is alike for all quantities, since arithmetic drops what its operands do not share; only
 #: ``convert`` sets it to a name, which the variable may then go by.
 STANDARD, INTERVAL = "standard_form", "interval_coordinates"
-_ENTRY_LAYER = "require_plausible"  # the function with which standardize ends
-_PEAKS = "xdownscale_peaks"
+ENTRY_LAYER = "require_plausible"  # the step of a dask graph with which standardize ends
+_FINGERPRINT = "xdownscale_fingerprint"
 _SAMPLE_VALUES, _LEAST_POINTS = 1 << 15, 36
 _MANY_POINTS = 16  # among which real rain always has an isolated peak
 _OVERSHOOT = 1.2  # what an interpolation in space may add to a peak
@@ -38,17 +39,25 @@ _RUNNING_LAYERS = ("cumsum", "nancumsum", "sliding_window_view", "move_")
 
 
 @dataclass(frozen=True, eq=False)
-class _Peaks:
-    """An amount's greatest value at each stamp, as it left a verb; None if it was lazy.
+class _Fingerprint:
+    """A variable as it left a verb.
 
-    ``sizes`` is None if all points were looked at, and else the sizes of what was sampled.
+    Attributes
+    ----------
+    seconds, peaks
+        Its stamps, and its greatest value at each; None if the values were not in memory.
+    sizes
+        The sizes of its other dimensions, if only a sample of the points was looked at.
+    layer
+        The name of its dask array, if it had one.
     """
 
     seconds: times.Seconds
-    values: NDArray[Any] | None
-    sizes: dict[Hashable, int] | None
+    peaks: NDArray[Any] | None = None
+    sizes: dict[Hashable, int] | None = None
+    layer: str | None = None
 
-    def __deepcopy__(self, memo: Any) -> "_Peaks":
+    def __deepcopy__(self, memo: Any) -> "_Fingerprint":
         return self
 
 
@@ -82,12 +91,13 @@ def has_lost_intervals(data: xr.Dataset) -> bool:
 
 def mark(fields: Mapping[Any, xr.Variable], coords: Mapping[Any, xr.Variable]) -> None:
     """Mark the variables of a verb's result, in place."""
+    seconds = cache(lambda axis: times.seconds(coords[axis].values))
     for name, field in fields.items():
         if has_standard_attrs(field.attrs, name):
             field.attrs[STANDARD] = "yes"
         keys = interval_names(name)
         start = coords.get(keys[0])
-        if start is not None and _PEAKS in start.encoding:
+        if start is not None and _FINGERPRINT in start.encoding:
             continue  # crop and regrid do not read the values' meaning, so cannot vouch for it
         if STANDARD in field.attrs:
             field.encoding.setdefault("source", "xdownscale")
@@ -95,14 +105,18 @@ def mark(fields: Mapping[Any, xr.Variable], coords: Mapping[Any, xr.Variable]) -
             continue
         field.attrs[INTERVAL] = " ".join(keys)
         axis = start.dims[0] if start.ndim == 1 else None
-        if axis in field.dims and axis in coords and stated_statistic(field.attrs) == "sum":
+        if axis in field.dims and axis in coords and (STANDARD in field.attrs or _is_sum(field)):
             field.encoding.setdefault("source", "xdownscale")
-            start.encoding[_PEAKS] = _peaks(field, axis, times.seconds(coords[axis].values))
+            start.encoding[_FINGERPRINT] = _fingerprint(field, axis, seconds(axis))
 
 
-def _sample(field: xr.Variable, axis: Hashable) -> NDArray[Any]:
-    """Some of the points, or all of a small variable's, with time first."""
-    points = max(_LEAST_POINTS, _SAMPLE_VALUES // max(1, field.sizes[axis]))
+def _is_sum(field: xr.Variable) -> bool:
+    return stated_statistic(field.attrs) == "sum"
+
+
+def _sample(field: xr.Variable, axis: Hashable, steps: int) -> NDArray[Any]:
+    """The points that stand for a variable that had so many ``steps``, with time first."""
+    points = max(_LEAST_POINTS, _SAMPLE_VALUES // steps)
     return np.moveaxis(thinned(field, axis, points).values, field.get_axis_num(axis), 0)
 
 
@@ -114,21 +128,24 @@ def _points(field: xr.Variable, axis: Hashable) -> dict[Hashable, int]:
     return {dim: size for dim, size in field.sizes.items() if dim != axis}
 
 
-def _peaks(field: xr.Variable, axis: Hashable, seconds: times.Seconds) -> _Peaks:
+def _fingerprint(field: xr.Variable, axis: Hashable, seconds: times.Seconds) -> _Fingerprint:
     if is_lazy(field.data) or not field.size:
-        return _Peaks(seconds, None, None)
-    sample = _sample(field, axis)
+        return _Fingerprint(seconds, layer=getattr(field.data, "name", None))
+    sample = _sample(field, axis, seconds.size)
     sizes = None if sample.size == field.size else _points(field, axis)
-    return _Peaks(seconds, _greatest(sample), sizes)
+    return _Fingerprint(seconds, _greatest(sample), sizes)
 
 
-def dask_steps(variable: xr.Variable) -> list[tuple[str, int]]:
-    """The operations on a dask array since it was standardized: each name and number of inputs."""
+def dask_steps(variable: xr.Variable, since: str | None = None) -> list[tuple[str, int]]:
+    """The name and the number of inputs of each operation on a dask array.
+
+    Only those count that came after it was standardized, and after the layer ``since``.
+    """
     inputs = getattr(variable.data.dask, "dependencies", {})
     todo, seen = [variable.data.name], set()
     while todo:
         layer = todo.pop()
-        if layer not in seen and not layer.startswith(_ENTRY_LAYER):
+        if layer not in seen and layer != since and not layer.startswith(ENTRY_LAYER):
             seen.add(layer)
             todo += inputs.get(layer, ())
     return [(layer.rpartition("-")[0], len(inputs.get(layer, ()))) for layer in seen]
@@ -146,45 +163,80 @@ def at_hand(variable: xr.Variable) -> xr.Variable:
     return variable.compute(scheduler="synchronous") if is_only_chunked(variable) else variable
 
 
-def summed_over_time(
+def combined_over_time(
     field: xr.Variable, start: xr.Variable, timing: Timing, interval: Offsets
 ) -> bool:
-    """Whether an amount may have been through ``rolling``, ``cumsum`` or ``coarsen`` along time.
+    """Whether xarray may have made each value out of several times, since a verb gave it.
 
-    These keep the interval coordinates, of which ``start`` is the first, but make them wrong.
+    ``coarsen``, ``rolling`` and ``cumsum`` keep the interval coordinates, of which ``start`` is the
+    first, but make them wrong. For anything but an amount, ``rolling`` counts as smoothing.
     """
-    stamps, before = timing.seconds, start.encoding.get(_PEAKS)
-    if before is None and "original_shape" in start.encoding and is_recomputed(field):
-        # A saved result has no peaks, but its coordinate shows whether stamps are gone.
+    stamps, before, is_sum = timing.seconds, start.encoding.get(_FINGERPRINT), _is_sum(field)
+    if before is None and is_sum and "original_shape" in start.encoding and is_recomputed(field):
+        # A saved result has no fingerprint, but its coordinate shows whether stamps are gone.
         gone = [stamps.min() - 1] * (math.prod(start.encoding["original_shape"]) > stamps.size)
-        before = _Peaks(np.array([*gone, *stamps]), None, None)
-    if before is None or not field.size or stated_statistic(field.attrs) != "sum":
+        before = _Fingerprint(np.array([*gone, *stamps]))
+    if before is None or not field.size:
         return False
-    length = np.max(interval[1] - interval[0])
-    # Coarsened values look like every second or third one of the original.
-    spaced = stamps.size < before.seconds.size and timing.least_gap > 1.5 * length
-    if not (spaced or is_recomputed(field)):
-        return False
-    inside = before.seconds.min() < stamps.min() < before.seconds.max()
-    if spaced and inside and not np.isin(stamps, before.seconds).any():
-        return True  # each is the mean of an even number of stamps
-    field = at_hand(field)
+    step, spaced = np.max(interval[1] - interval[0]), False
+    if stamps.size < before.seconds.size:  # coarsened values look like every second or third one
+        step = step if is_sum else max(step, times.spacings(before.seconds).min(initial=2**62))
+        spaced = timing.least_gap > 1.5 * step
+    inside = spaced and before.seconds.min() < stamps.min() < before.seconds.max()
+    if inside and not np.isin(stamps, before.seconds).any():
+        # The mean of an even number of stamps lies halfway between two.
+        return is_sum or bool(np.isin(stamps - step // 2, before.seconds).all())
+    if is_sum:
+        changed = spaced or is_recomputed(field)
+        return changed and _was_summed(at_hand(field), before, timing, step, spaced=spaced)
+    return inside and _is_centred(before, timing, step) and _was_averaged(field, before, timing)
+
+
+def summed_since_reading(field: xr.Variable, timing: Timing, interval: Offsets) -> bool:
+    """Whether a provider's amounts, which xarray has recomputed, may be sums along time."""
+    step, before = np.max(interval[1] - interval[0]), _Fingerprint(timing.seconds)
+    return bool(field.size) and _was_summed(field, before, timing, step, spaced=False)
+
+
+def _is_centred(before: _Fingerprint, timing: Timing, step: float) -> bool:
+    """Whether the stamps lie in the middle of blocks of the old ones, as ``coarsen`` puts them."""
+    return bool(2 * (timing.seconds.min() - before.seconds.min()) + step == timing.least_gap)
+
+
+def _is_comparable(field: xr.Variable, before: _Fingerprint, timing: Timing) -> bool:
+    return before.peaks is not None and before.sizes in (None, _points(field, timing.axis))
+
+
+def _was_averaged(field: xr.Variable, before: _Fingerprint, timing: Timing) -> bool:
+    """Whether values at fewer stamps are new ones, and not a selection of the old."""
+    if is_lazy((field := at_hand(field)).data):
+        return any(name.startswith("reshape") for name, _ in dask_steps(field, before.layer))
+    if not _is_comparable(field, before, timing):
+        return is_recomputed(field)
+    peaks = _greatest(_sample(field, timing.axis, before.seconds.size))
+    now, then = _peaks_now_and_then(peaks, timing.seconds, before)
+    return not (np.array_equal(now, then) or (now.size > 2 and _is_in_line(now, then)))
+
+
+def _was_summed(
+    field: xr.Variable, before: _Fingerprint, timing: Timing, step: float, *, spaced: bool
+) -> bool:
+    """Whether amounts over ``step`` seconds may have become sums over several stamps."""
     if is_lazy(field.data):
         suspects = (*_RUNNING_LAYERS, "reshape") if spaced else _RUNNING_LAYERS
-        return any(name.startswith(suspects) for name, _ in dask_steps(field))
-
-    order = np.argsort(stamps)
-    series = _sample(field.set_dims({timing.axis: stamps.size, **field.sizes}), timing.axis)
-    series, stamps = series[order].reshape(order.size, -1), stamps[order]
-    if not spaced and _has_isolated_peak(series, np.diff(stamps) <= 1.5 * length):
+        return any(name.startswith(suspects) for name, _ in dask_steps(field, before.layer))
+    order = np.argsort(timing.seconds)
+    field = field.set_dims({timing.axis: order.size, **field.sizes})
+    series = _sample(field, timing.axis, before.seconds.size)
+    series, stamps = series[order].reshape(order.size, -1), timing.seconds[order]
+    if not spaced and _has_isolated_peak(series, np.diff(stamps) <= 1.5 * step):
         return False
     # A rolling sum has nothing for the first stamp.
     trimmed = stamps[0] > before.seconds.min() or np.isnan(series[0]).all()
-    if before.values is not None and before.sizes in (None, _points(field, timing.axis)):
+    if _is_comparable(field, before, timing):
         return _has_grown(_greatest(series), stamps, before, trimmed=trimmed, spaced=spaced)
     if spaced:
-        centred = 2 * (stamps[0] - before.seconds.min()) + length == timing.least_gap
-        return stamps.size > 1 and bool(centred or is_recomputed(field))
+        return stamps.size > 1 and (_is_centred(before, timing, step) or is_recomputed(field))
     change = np.diff(series, axis=0)
     if (change > 0).any(axis=1).sum() < 4:
         return False
@@ -198,25 +250,38 @@ def _has_isolated_peak(series: NDArray[Any], adjacent: NDArray[np.bool_]) -> boo
 
 
 def _has_grown(
-    peaks: NDArray[Any], stamps: times.Seconds, before: _Peaks, *, trimmed: bool, spaced: bool
+    peaks: NDArray[Any], stamps: times.Seconds, before: _Fingerprint, *, trimmed: bool, spaced: bool
 ) -> bool:
     """Whether the peaks exceed those of before, and were not merely moved, scaled or added to."""
-    assert before.values is not None
+    assert before.peaks is not None
 
     def exceeds(now: NDArray[Any], then: NDArray[Any]) -> bool:
         return bool((now > _OVERSHOOT * then + 1e-3).any())
 
-    if np.fmax.reduce(peaks) > _OVERSHOOT * np.nansum(before.values):  # more than any sum of them
+    if np.fmax.reduce(peaks) > _OVERSHOOT * np.nansum(before.peaks):  # more than any sum of them
         return False
-    ranked = [np.sort(np.nan_to_num(side)) for side in (peaks, before.values)]
-    if peaks.size == before.values.size and not exceeds(*ranked):
+    ranked = [np.sort(np.nan_to_num(side)) for side in (peaks, before.peaks)]
+    if peaks.size == before.peaks.size and not exceeds(*ranked):
         return False
-    _, ours, theirs = np.intersect1d(stamps, before.seconds, return_indices=True)
-    pairs = np.array([peaks[ours], before.values[theirs]], float)
-    now, then = pairs[:, np.isfinite(pairs).all(axis=0)]
+    now, then = _peaks_now_and_then(peaks, stamps, before)
     if not exceeds(now, then):
         return False
-    slope = np.ptp(now) / (np.ptp(then) or math.inf)
-    in_line = np.allclose(now, now.min() + slope * (then - then.min()), rtol=1e-4, atol=1e-4)
     # Steady rain, or a few steps of it, is in line with its rolling sums too.
-    return not in_line or bool(trimmed and (spaced or np.ptp(then) == 0 or now.size < 4))
+    unclear = spaced or np.ptp(then) == 0 or now.size < 4
+    return not _is_in_line(now, then) or bool(trimmed and unclear)
+
+
+def _peaks_now_and_then(
+    peaks: NDArray[Any], stamps: times.Seconds, before: _Fingerprint
+) -> NDArray[np.float64]:
+    """The new peaks and the old, at the stamps that have both."""
+    assert before.peaks is not None
+    _, ours, theirs = np.intersect1d(stamps, before.seconds, return_indices=True)
+    pairs = np.array([peaks[ours], before.peaks[theirs]], float)
+    return pairs[:, np.isfinite(pairs).all(axis=0)]
+
+
+def _is_in_line(now: NDArray[Any], then: NDArray[Any]) -> bool:
+    """Whether values are the old ones, scaled or added to."""
+    slope = np.ptp(now) / (np.ptp(then) or math.inf)
+    return np.allclose(now - now.min(), slope * (then - then.min()), rtol=1e-4, atol=1e-3)

@@ -7,6 +7,7 @@ import math
 import re
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
+from functools import lru_cache
 from typing import Any, Literal
 
 from xdownscale.errors import InputError
@@ -262,6 +263,7 @@ def register_quantity(quantity: Quantity) -> None:
         raise InputError(f"The names {taken} belong to another quantity. Choose others.")
     QUANTITIES[quantity.name] = quantity
     _BY_NAME.update(dict.fromkeys(keys, quantity.name))
+    split_level.cache_clear()
 
 
 def quantity_named(name: object) -> Quantity:
@@ -275,10 +277,17 @@ def extremes_of(name: str) -> dict[str, str]:
     return {str(q.statistic): q.name for q in QUANTITIES.values() if q.extreme_of == name}
 
 
-def identify(name: str, attrs: Mapping[str, Any], *, on_levels: bool) -> str | None:
+def is_on_levels(name: object) -> bool:
+    """Whether a name is the standard one of a quantity on pressure levels, as ``t`` is."""
+    return name in QUANTITIES and QUANTITIES[str(name)].on_levels
+
+
+def identify(
+    name: object, attrs: Mapping[str, Any] | None = None, *, on_levels: bool = False
+) -> str | None:
     """The quantity that a variable's name stands for; ``attrs`` tell a mean from an extreme."""
-    found = _BY_NAME.get((name.lower(), on_levels))
-    methods = str(attrs.get("cell_methods", ""))
+    found = _BY_NAME.get((str(name).lower(), on_levels))
+    methods = str((attrs or {}).get("cell_methods", ""))
     if found and (extreme := re.search(r"time: (minimum|maximum)", methods)):
         return extremes_of(found).get(extreme[1], found)
     return found
@@ -289,6 +298,7 @@ def at_height(quantity: str, metres: float) -> str | None:
     return _AT_HEIGHT.get((quantity, round(metres)))
 
 
+@lru_cache(maxsize=4096)
 def split_level(name: str) -> tuple[str, int] | None:
     """The quantity and the level in hPa of a flat name such as ``t850`` or ``u_100hPa``.
 
@@ -315,7 +325,7 @@ def standard_name(name: str) -> str:
     """The standard or flat spelling of a name (``u10m`` is ``u10``); an unknown one as it is."""
     if flat := split_level(name):
         return flat_name(*flat)
-    return identify(name, {}, on_levels=False) or identify(name, {}, on_levels=True) or name
+    return identify(name) or identify(name, on_levels=True) or name
 
 
 def quantity_of(name: str) -> str:

@@ -68,14 +68,19 @@ def seconds(stamps: Any) -> Seconds:
     )
 
 
-def dates(values: Any, like: Any) -> NDArray[Any]:
-    """The inverse of :func:`seconds`, in the type and calendar of the stamps ``like``."""
-    like = np.asarray(like)
+def dates(values: Any, like: Any = None) -> NDArray[Any]:
+    """The inverse of :func:`seconds`, in the type and calendar of the stamps ``like``, if given."""
+    like = np.empty(0, "M8[ns]") if like is None else np.asarray(like)
     if like.dtype.kind in "mM":
         return np.asarray(values).astype(f"{like.dtype.char}8[s]").astype(like.dtype)
     import cftime
 
     return np.asarray(cftime.num2date(values, _EPOCH, like.flat[0].calendar))
+
+
+def timedeltas(values: Any) -> NDArray[Any]:
+    """Whole seconds as timedeltas."""
+    return np.asarray(values).astype("m8[s]").astype("m8[ns]")
 
 
 def lead_times(leads: xr.Variable) -> NDArray[Any]:
@@ -86,11 +91,7 @@ def lead_times(leads: xr.Variable) -> NDArray[Any]:
         raise IntervalError("The lead times have no units. Give them units, such as 'hours'.")
     stated = str(leads.attrs["units"])
     step = {"nanoseconds": 1e-9, "microseconds": 1e-6, "milliseconds": 1e-3}.get(stated)
-    return (
-        np.rint(leads.values * (step or float(duration(f"1 {stated}"))))
-        .astype("m8[s]")
-        .astype("m8[ns]")
-    )
+    return timedeltas(np.rint(leads.values * (step or float(duration(f"1 {stated}")))))
 
 
 def parse_date(value: Any, like: Any = None) -> Any:
@@ -112,11 +113,6 @@ def parse_date(value: Any, like: Any = None) -> Any:
         return (stamp.tz_convert(None) if stamp.tz else stamp).as_unit("ns").to_datetime64()
     except (ValueError, TypeError, AttributeError) as error:
         raise IntervalError(f"{value!r} is not a date. Write it like '2023-05-15T18'.") from error
-
-
-def is_monthly_mean(step_type: object) -> bool:
-    """Whether a GRIB ``stepType`` is one of ECMWF's means over the days of a month."""
-    return isinstance(step_type, str) and step_type.startswith("avg") and step_type != "avg"
 
 
 def month_starts(stamps: Any, later: Any = 0) -> Seconds:

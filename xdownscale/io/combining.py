@@ -133,7 +133,7 @@ def unit_factors(
 
 
 def _is_static(data: xr.Dataset, name: Hashable) -> bool:
-    ground = identify(str(name), {}, on_levels=False) == "elevation"
+    ground = identify(name) == "elevation"
     bounds = str(name).endswith(("_bnds", "_bounds")) and name != time_bounds(data)
     time_dims = set(data.dims) & {"time", "lead_time"}
     return ground or bounds or bool(time_dims and not time_dims & set(data.variables[name].dims))

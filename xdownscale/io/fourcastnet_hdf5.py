@@ -8,6 +8,7 @@ import xarray as xr
 from xdownscale._support import atomic_path, progress_bar
 from xdownscale.errors import InputError, IntervalError, MissingVariableError, choices
 from xdownscale.fields import intervals, times
+from xdownscale.fields.containers import is_lazy
 from xdownscale.grids.grid import Grid
 from xdownscale.io.paths import Source
 from xdownscale.ops import channels
@@ -53,32 +54,28 @@ def to_hdf5(data: xr.Dataset | xr.DataArray, path: Source, *, content: str = "fo
         raise InputError(f"Unknown content {content!r}. {choices(content, CONTENTS)}")
     names, rain = CONTENTS[content], content == RAIN
     only, levels = channels.sources(names)
-    dataset = standard_dataset(data, only=only)
-    if "level" in dataset.dims:
+    dataset, axis, stamps = _six_hourly(standard_dataset(data, only=only), rain=rain)
+    if "level" in dataset.dims and any(is_lazy(field.data) for field in dataset.values()):
         dataset = dataset.isel(level=np.isin(dataset["level"], list(levels or ())))
-    dataset, axis, stamps = _six_hourly(dataset, rain=rain)
     source = Grid.of(dataset)
     columns = source.sorted_shape[-1]
     grid = global_grid(columns // 2 + (source.lat.min() < -90 + 1e-3), columns)
     shape, layers = (grid.sizes["lat"], columns), channels.Channels(names, "FourCastNet")
     with atomic_path(path) as scratch, h5py.File(scratch, "w") as file:
         key, depth = (RAIN, ()) if rain else (FIELDS, (len(names),))
-        array = file.create_dataset(key, (stamps.size, *depth, *shape), np.float32)
+        array = file.create_dataset(key, (len(stamps), *depth, *shape), np.float32)
         file.attrs["time_units"] = "seconds since 1970-01-01"
-        file["time"] = stamps
-        with progress_bar(stamps.size, "Writing") as bar:
-            for step in range(stamps.size):
-                state = dataset.isel({axis: step})
-                if rain:
-                    array[step] = layers.read(state, grid)[0] / 1000
-                else:
-                    array[step] = layers.read(state, grid, complete=True)
+        file["time"] = list(stamps.values())
+        with progress_bar(len(stamps), "Writing") as bar:
+            for step, row in enumerate(stamps):
+                state = layers.read(dataset.isel({axis: row}), grid, complete=not rain)
+                array[step] = state[0] / 1000 if rain else state
                 bar.update()
     return Path(path).expanduser()
 
 
-def _six_hourly(data: xr.Dataset, *, rain: bool) -> tuple[xr.Dataset, str, times.Seconds]:
-    """The data at each synoptic hour, its time dimension, and those hours."""
+def _six_hourly(data: xr.Dataset, *, rain: bool) -> tuple[xr.Dataset, str, dict[int, int]]:
+    """The data, its time dimension, and the row and the stamp of each synoptic hour, in order."""
     axis, valid = times.time_axis(data), times.valid_times(data)
     if axis is None or valid is None or valid.ndim > 1 or valid.dtype.kind != "M":
         raise IntervalError("to_hdf5 needs one series or one forecast, in the standard calendar.")
@@ -96,4 +93,4 @@ def _six_hourly(data: xr.Dataset, *, rain: bool) -> tuple[xr.Dataset, str, times
     if not keep.any():
         raise IntervalError("The data has no whole step at 00, 06, 12 or 18 UTC to write.")
     rows = np.flatnonzero(keep)[np.argsort(stamps[keep])]
-    return data.isel({axis: rows}), axis, stamps[rows]
+    return data, axis, dict(zip(rows, stamps[rows], strict=True))

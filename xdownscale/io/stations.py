@@ -268,7 +268,7 @@ class _Reader:
         try:
             values = table.numbers(cells, [*self.missing, *map(float, stated)])
         except InputError as error:
-            known = identify(name, {}, on_levels=False)
+            known = identify(name)
             if known or name == self.variable or key(name) in self.named:
                 raise
             filled = [cell for cell in cells.iloc[:, 0] if cell.lower() not in text_tables.BLANKS]

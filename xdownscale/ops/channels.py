@@ -12,6 +12,7 @@ from xdownscale.fields.atmosphere import relative_humidity
 from xdownscale.fields.quantities import (
     QUANTITIES,
     flat_name,
+    is_on_levels,
     quantity_named,
     quantity_of,
     split_level,
@@ -182,7 +183,7 @@ def sources(names: Iterable[str]) -> tuple[tuple[str, ...], set[int] | None]:
         if flat := _layer(name):
             quantities.add(flat[0])
             levels.add(flat[1])
-        every_level |= name in QUANTITIES and QUANTITIES[name].on_levels
+        every_level |= is_on_levels(name)
     if "r" in quantities:
         quantities |= {"q", "t"}
     return tuple(quantities), None if every_level else levels

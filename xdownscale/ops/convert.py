@@ -8,7 +8,7 @@ import xarray as xr
 from xdownscale.errors import InputError, MissingVariableError, UnitsError, choices
 from xdownscale.fields import intervals, marks, times
 from xdownscale.fields import units as unit_table
-from xdownscale.fields.containers import Data
+from xdownscale.fields.containers import Data, updated
 from xdownscale.fields.conventions import verb_result
 from xdownscale.fields.quantities import QUANTITIES, identify, quantity_named, standard_name
 from xdownscale.fields.spec import is_difference
@@ -80,17 +80,19 @@ def convert(
     if "cmip" in (names, units):
         wanted = {key: unit for key, unit in _CMIP_UNITS.items() if key in dataset} | wanted
     converted = {name: _in_units(dataset[name], unit) for name, unit in wanted.items()}
-    result = dataset.assign(converted).set_coords(set(converted) & set(dataset.coords))
+    coords = {name: converted.pop(name) for name in wanted if name in dataset.coords}
+    result = updated(dataset, converted, coords)
     if isinstance(data, xr.Dataset):
         result = _with_bounds(result)
     fields: dict[Hashable, str] = {
         old: new for old, new in moves.items() if old in result.data_vars
     }
     result = rename_variables(result, fields)
-    result = result.rename({old: new for old, new in moves.items() if old not in fields})
+    if others := {old: new for old, new in moves.items() if old not in fields}:
+        result = result.rename(others)
     for old, new in fields.items():  # so that the next verb does not take it for a derived one
         if marks.has_standard_attrs(dataset.variables[old].attrs, old):
-            known = identify(new, {}, on_levels=quantity_named(old).on_levels)
+            known = identify(new, on_levels=quantity_named(old).on_levels)
             result.variables[new].attrs[marks.STANDARD] = "yes" if known else new
     return verb_result(result, "convert", source=dataset, like=data)
 
@@ -179,21 +181,21 @@ def as_fitted(data: xr.Dataset, units: Mapping[str, str | None]) -> xr.Dataset:
 
 def _with_bounds(data: xr.Dataset) -> xr.Dataset:
     """Add CF time bounds, where one set holds for every variable that is not an instant."""
-    spans = [array for array in data.data_vars.values() if intervals.statistic(array) != "point"]
-    if "time" not in data.dims or not spans or not all(map(intervals.interval_known, spans)):
+    fields = data.data_vars.variables
+    spans = [
+        k for k in fields if intervals.stated_statistic(fields[k].attrs) not in (None, "point")
+    ]
+    keys = [intervals.interval_names(name) for name in spans]
+    if "time" not in data.dims or not spans or any(start not in data.coords for start, _ in keys):
         return data
-    first, *others = (np.stack(intervals.offsets(array), axis=1) for array in spans)
-    if any((other != first).any() for other in others):
+    hours = np.array([[data.variables[key].values for key in pair] for pair in keys])
+    if (hours != hours[0]).any():  # as the NaN of an unknown interval is, too
         return data
-    edges = times.dates(times.seconds(data["time"])[:, None] + first, data["time"])
-    data = data.assign(time_bnds=(("time", "bnds"), edges)).copy()
-    for array in data.data_vars.values():  # else a reader would give instants the bounds too
-        if (
-            "time" in array.dims
-            and array.name != "time_bnds"
-            and intervals.statistic(array) == "point"
-        ):
-            array.attrs.setdefault("cell_methods", "time: point")
+    edges = times.seconds(data["time"]) + np.stack(intervals.offsets(data[spans[0]]))
+    data = data.assign(time_bnds=(("time", "bnds"), times.dates(edges.T, data["time"]))).copy()
+    for name in fields.keys() - spans:  # else a reader would give instants the bounds too
+        if "time" in fields[name].dims:
+            data.variables[name].attrs.setdefault("cell_methods", "time: point")
     stamps = data.variables["time"]
     stamps.attrs["bounds"] = "time_bnds"
     stamps.encoding = {"units": "seconds since 1970-01-01", "dtype": "int64"}

@@ -11,8 +11,8 @@ import xarray as xr
 from xdownscale._support import Array
 from xdownscale.errors import GridError, IntervalError, UnitsError
 from xdownscale.fields import marks, times, units
-from xdownscale.fields.containers import is_lazy
-from xdownscale.fields.conventions import LAT_ATTRS, LON_ATTRS
+from xdownscale.fields.containers import is_lazy, updated
+from xdownscale.fields.conventions import LAT_ATTRS, LEVEL_ATTRS, LON_ATTRS
 from xdownscale.fields.times import TIME_DIMS
 from xdownscale.fields.timing import time_bounds
 from xdownscale.grids.grid import find_coordinate, positions
@@ -48,18 +48,13 @@ def with_dates(data: xr.Dataset, dates: Any) -> xr.Dataset:
     """Give dates to the bands of a raster, to a bare time dimension, or to a single field."""
     dim = _find(data, ("band", *_TIMES), among=data.dims)
     size = 1 if dim is None else data.sizes[dim]
-    if (
-        isinstance(dates, tuple)
-        and len(dates) == 2
-        and re.fullmatch(r"\d*\s*[a-zA-Z]+", str(dates[1]))
-    ):
-        first = np.array([times.parse_date(dates[0])])
+    is_pair = isinstance(dates, tuple) and len(dates) == 2
+    if is_pair and re.fullmatch(r"\d*\s*[a-zA-Z]+", str(dates[1])):
+        first, steps = np.array([times.parse_date(dates[0])]), np.arange(size)
         if dates[1] in ("month", "MS"):
-            stamps = times.dates(times.month_starts(first, np.arange(size)), first)
+            stamps = times.dates(times.month_starts(first, steps), first)
         else:
-            stamps = times.dates(
-                times.seconds(first) + np.arange(size) * times.duration(dates[1]), first
-            )
+            stamps = times.dates(times.seconds(first) + steps * times.duration(dates[1]), first)
     else:
         stamps = np.array([times.parse_date(date) for date in np.atleast_1d(dates)])
     if stamps.size != size:
@@ -69,7 +64,9 @@ def with_dates(data: xr.Dataset, dates: Any) -> xr.Dataset:
         )
     if dim is None:
         return data.drop_vars("band", errors="ignore").assign_coords(time=stamps[0])
-    return _rename(data.drop_vars([dim], errors="ignore"), {dim: "time"}).assign_coords(time=stamps)
+    calendar = getattr(stamps[0], "calendar", "proleptic_gregorian")
+    axis = xr.Variable("time", stamps, encoding={"calendar": calendar})  # unlike resample's stamps
+    return _rename(data.drop_vars([dim], errors="ignore"), {dim: "time"}).assign_coords(time=axis)
 
 
 def _find(data: xr.Dataset, names: tuple[str, ...], among: Any = None) -> Hashable | None:
@@ -92,7 +89,8 @@ def _space(data: xr.Dataset) -> xr.Dataset:
         return data
     names = find_coordinate(data, "latitude"), find_coordinate(data, "longitude")
     if None not in names:
-        data = _rename(data.set_coords(names), dict(zip(names, ("lat", "lon"), strict=True)))
+        data = data if all(name in data.coords for name in names) else data.set_coords(names)
+        data = _rename(data, dict(zip(names, ("lat", "lon"), strict=True)))
     for name, position in zip(("lat", "lon"), found, strict=True):
         if position.ndim > 1 or name not in data.coords or is_lazy(position.data):
             data = data.assign_coords({name: (position.dims, position.values, position.attrs)})
@@ -104,21 +102,19 @@ def _space(data: xr.Dataset) -> xr.Dataset:
         data = _rename(data, {y[0]: "station"})
     elif len(y) == 2 and set(y) == set(x) != {"y", "x"}:
         data = _rename(data, {y[0]: "y", y[1]: "x"})
-    data = data.copy()
-    data.variables["lat"].attrs.update(LAT_ATTRS)
-    data.variables["lon"].attrs.update(LON_ATTRS)
+    for name, attrs in (("lat", LAT_ATTRS), ("lon", LON_ATTRS)):
+        if any(data.variables[name].attrs.get(key) != attrs[key] for key in attrs):
+            data = data.copy()
+            data.variables[name].attrs.update(attrs)
     return data
 
 
 def _level(data: xr.Dataset) -> xr.Dataset:
     name = _find(data, _LEVELS)
-    if name is None or data[name].dtype.kind not in "iuf":
+    if name is None or (level := data.variables[name]).dtype.kind not in "iuf":
         return data
-    level = data.variables[name]
-    if re.search(
-        "(?i)model|hybrid|sigma",
-        f"{level.attrs.get('long_name')} {level.attrs.get('standard_name')}",
-    ):
+    described = f"{level.attrs.get('long_name')} {level.attrs.get('standard_name')}"
+    if re.search("(?i)model|hybrid|sigma", described):
         return data
     in_pascals = level.values.max(initial=0) > 1100  # no level in hPa is
     stated = level.attrs.get("units") or ("Pa" if in_pascals else "hPa")
@@ -129,32 +125,29 @@ def _level(data: xr.Dataset) -> xr.Dataset:
     if factors is None:  # model levels or heights, which pass through
         return data
     values = level.values if factors[0] == 1 else np.round(level.values * factors[0], 4)
-    attrs = {"units": "hPa", "standard_name": "air_pressure", "positive": "down"}
-    return _rename(data, {name: "level"}).assign_coords(
-        level=(("level",) * level.ndim, values, attrs)
-    )
+    levels = ("level",) * level.ndim, values, LEVEL_ATTRS
+    return _rename(data, {name: "level"}).assign_coords(level=levels)
 
 
 def _time(data: xr.Dataset, init_time: Any) -> xr.Dataset:
     lead = _find(data, _LEADS)
     if lead is not None and not ("time" in data.dims and data[lead].dims == ("time",)):
         return _forecast(_rename(data, {lead: "lead_time"}), init_time)
-    name = _find(data, _TIMES, among=data.indexes) or _find(data, _TIMES)
+    name = _find(data, _TIMES, among=data.xindexes) or _find(data, _TIMES)
     if name not in (None, "time") and "time" in data.coords:  # such as the start of a run
         data = data.drop_vars("time")
     data = _rename(data, {name: "time"})
-    along = data["time"].dims if "time" in data.coords else ()
-    if len(along) == 1 and along[0] not in (
-        *data.indexes,
-        *(data["lat"].dims if "lat" in data.coords else ()),
-    ):
+    along, places = (
+        data.variables[key].dims if key in data.coords else () for key in ("time", "lat")
+    )
+    if len(along) == 1 and along[0] not in (*data.xindexes, *places):
         data = data.swap_dims({along[0]: "time"})
     if init_time is None:
         return data
     if "time" not in data.coords:
         raise IntervalError("init_time= needs valid times or lead times, but the data has neither.")
     start = times.parse_date(init_time, data["time"])
-    leads = (times.seconds(data["time"]) - times.seconds(start)).astype("m8[s]").astype("m8[ns]")
+    leads = times.timedeltas(times.seconds(data["time"]) - times.seconds(start))
     data = data.assign_coords(lead_time=(data["time"].dims, leads))
     if "time" in data.dims:
         data = data.swap_dims(time="lead_time")
@@ -185,12 +178,10 @@ def _forecast(data: xr.Dataset, init_time: Any) -> xr.Dataset:
 def with_valid_time(data: xr.Dataset) -> xr.Dataset:
     """Set a forecast's ``valid_time`` from its ``init_time`` and ``lead_time``."""
     start, lead = data.variables["init_time"], data.variables["lead_time"]
-    valid = xr.Variable(start.dims, times.seconds(start)) + xr.Variable(
-        lead.dims, times.seconds(lead)
-    )
-    stamps = times.dates(valid.values, start.values)
-    bounds = time_bounds(data)
-    data = data.assign_coords(valid_time=(valid.dims, stamps, {"standard_name": "time"})).copy()
+    first, later = (xr.Variable(axis.dims, times.seconds(axis)) for axis in (start, lead))
+    valid, bounds = first + later, time_bounds(data)
+    valid = xr.Variable(valid.dims, times.dates(valid.values, start), {"standard_name": "time"})
+    data = updated(data, {}, {"valid_time": valid})
     data.variables["init_time"].attrs = {"standard_name": "forecast_reference_time"}
     data.variables["lead_time"].attrs = {"standard_name": "forecast_period"}
     if bounds:
@@ -203,8 +194,11 @@ def static_heights(heights: xr.Variable, data: xr.Dataset) -> xr.Variable:
     """Heights without the dimensions along which GRIB, ``concat`` or ``groupby`` repeat them."""
     # GRIB pads a series at its ends, and a forecast after its start.
     moments = {dim: size // 2 * (dim == "time") for dim, size in heights.sizes.items()}
-    heights = heights.isel({dim: moments[dim] for dim in moments if dim in (*TIME_DIMS, "member")})
-    places = {dim for key in ("lat", "lon") if key in data.coords for dim in data[key].dims}
+    if one := {dim: moments[dim] for dim in moments if dim in (*TIME_DIMS, "member")}:
+        heights = heights.isel(one)
+    places = {
+        dim for key in ("lat", "lon") if key in data.coords for dim in data.variables[key].dims
+    }
     extra = [dim for dim in heights.dims if dim not in {*places, "station", "region", "y", "x"}]
     if not places or not extra:
         return heights

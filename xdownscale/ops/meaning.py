@@ -47,6 +47,8 @@ class IntervalReader:
             reading = remaining_reading(field.label, values, timing, readings)
             interval, fall = reading.interval, "raise" if reading.running else "warn"
             per_second = per_second or reading.per_day / DAY
+            if not reading.running and self._was_changed_in_time(field, interval):
+                interval = UNKNOWN
         if per_second:
             values = amounts.from_rate(field.label, values, per_second, timing, interval)
         if not fall:
@@ -64,7 +66,8 @@ class IntervalReader:
     def state(self, name: str, field: DeliveredField) -> tuple[str, Offsets]:
         """The statistic and the intervals of a variable that is not an amount."""
         statistic, interval = field.statistic, self._recorded(name, field)
-        if interval is None and statistic is None and self._was_resampled(field):
+        stale = self._was_resampled(field) if interval is None else interval is UNKNOWN
+        if statistic is None and stale:
             statistic, interval = "mean", UNKNOWN
         elif interval is None and marks.INTERVAL in field.attrs:
             interval = UNKNOWN
@@ -81,6 +84,16 @@ class IntervalReader:
             interval = interval if runs_on else self.timing.from_option(self.accumulation)
         return str(statistic), interval
 
+    def _was_changed_in_time(self, field: DeliveredField, interval: Offsets) -> bool:
+        """Whether xarray has summed or averaged a provider's amounts since it read their file."""
+        timing = self.timing
+        if not field.is_recomputed:
+            return False
+        if timing.axis == "time" and not timing.data.variables["time"].encoding:  # new stamps
+            # Totals may be sums or means. A rate is a mean, but of the hours before or after?
+            return field.is_total or timing.least_gap < DAY
+        return field.is_total and marks.summed_since_reading(field.variable, timing, interval)
+
     def _was_resampled(self, field: DeliveredField) -> bool:
         """Whether instants were computed anew on other times. Most have no interval to lose."""
         changed = marks.STANDARD in field.attrs and marks.is_recomputed(field.variable)
@@ -89,7 +102,7 @@ class IntervalReader:
     def _recorded(self, name: str, field: DeliveredField) -> Offsets | None:
         """The intervals in the variable's coordinates, or in those of the one that it was made of.
 
-        They are unknown if it has been summed over time since they were written.
+        They are unknown if it has been summed or averaged over time since they were written.
         """
         timing, keys = self.timing, interval_names(name)
         interval = timing.from_coords(keys)
@@ -101,9 +114,8 @@ class IntervalReader:
         if interval is None:
             return None
         start = timing.data.variables[keys[0]]
-        return (
-            UNKNOWN if marks.summed_over_time(field.variable, start, timing, interval) else interval
-        )
+        stale = marks.combined_over_time(field.variable, start, timing, interval)
+        return UNKNOWN if stale else interval
 
     def field(
         self, label: str, variable: xr.Variable, quantity: Quantity, *, is_rate: bool = False

@@ -162,10 +162,11 @@ def standard_values(
     if times.time_axis(dataset) and set(fields) != {"elevation"}:
         timing = Timing(dataset, None if day_start is None else times.time_of_day(day_start))
         reader = IntervalReader(timing, accumulation)
+    result = dataset.copy()  # the reader needs every variable's labels as they came
     converted: dict[Hashable, xr.Variable] = {}
     coords: dict[Hashable, xr.Variable] = {}
     for key in [key for key in dataset.variables if key in originals or key in fields]:
-        name, variable = str(key), dataset.variables[key].copy(deep=False)
+        name, variable = str(key), result.variables[key]
         if CALIBRATED in variable.attrs and variable.sizes.get("member", 1) == 1:
             del variable.attrs[CALIBRATED]  # one member, or the members' mean, is a single run
         if name in stated:
@@ -176,14 +177,13 @@ def standard_values(
                 variable = static_heights(variable, dataset)
             label = originals[name]
             variable, interval = _standard(name, label, variable, reader, accumulation, differences)
+            (converted if key in fields else coords)[key] = variable
         else:
-            variable, interval = _passed_through(name, variable, reader)
-        (converted if key in fields else coords)[key] = variable
+            interval = _pass_through(name, variable, reader)
         if reader and interval is not None:
             axis = dataset.variables[reader.timing.axis]
-            start, end = (np.broadcast_to(side, axis.size).reshape(axis.shape) for side in interval)
-            coords.update(interval_coords(name, axis, start, end).items())
-    result = _without_bounds(without_packing(updated(dataset, converted, coords)))
+            coords.update(interval_coords(name, axis, *interval).items())
+    result = _without_bounds(without_packing(updated(result, converted, coords)))
     if flat := [name for name in originals if name not in QUANTITIES]:
         result = variables.stack_levels(result, flat)
     if "elevation" in converted and len(result.data_vars) == 1 and only is None:
@@ -298,10 +298,10 @@ def _standard(
     return result, interval
 
 
-def _passed_through(
+def _pass_through(
     name: str, variable: xr.Variable, reader: IntervalReader | None
-) -> tuple[xr.Variable, Offsets | None]:
-    """A variable outside the table, with its interval if it says that it is not an instant."""
+) -> Offsets | None:
+    """Relabel a variable outside the table in place, and give its interval unless it has none."""
     attrs, interval = variable.attrs, None
     if reader and stated_statistic(attrs) not in (None, "point"):
         interval = reader.state(name, reader.field(name, variable, quantity_named(name)))[1]
@@ -311,7 +311,7 @@ def _passed_through(
         if any(attrs.get("long_name") == other.long_name for other in QUANTITIES.values()):
             attrs["long_name"] = name
     attrs.pop(marks.INTERVAL, None)
-    return variable, interval
+    return interval
 
 
 def _without_bounds(data: xr.Dataset) -> xr.Dataset:

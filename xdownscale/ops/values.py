@@ -102,12 +102,23 @@ def checked(
         if must_be_difference(sample, quantity, found, ours=ours) or (unread and low == 0):
             difference = INFERRED_DIFFERENCE_ATTRS
     stated = original.attrs.get("units") or quantity.units
-    check = partial(
-        require_plausible, name, stated, quantity, (low, high), bool(difference), extremes
-    )
+    rules = name, stated, quantity, (low, high), bool(difference)
     kept = {key: original.attrs[key] for key in (*_KEPT, *_MARKS) if key in original.attrs}
-    attrs = {**quantity.attrs, **kept, **difference}
-    return xr.Variable(values.dims, elementwise(check, values, values.dtype), attrs)
+    data = (
+        _checked_later(values, rules) if lazy else require_plausible(*rules, extremes, values.data)
+    )
+    return xr.Variable(values.dims, data, {**quantity.attrs, **kept, **difference})
+
+
+def _checked_later(values: xr.Variable, rules: tuple[Any, ...]) -> Any:
+    """A dask array that checks each chunk; the same array, if that was its last step already."""
+    from dask.base import tokenize
+
+    step = f"{marks.ENTRY_LAYER}-{tokenize(repr(rules))[:12]}"
+    if values.data.name.startswith(step):
+        return values.data
+    check = partial(require_plausible, *rules, None)
+    return elementwise(check, values, values.dtype, step + tokenize(values.data.name)[:20])
 
 
 def _first_fields(values: xr.Variable) -> xr.Variable:

@@ -10,6 +10,7 @@ import xarray as xr
 
 from xdownscale.errors import InputError, MissingVariableError, choices
 from xdownscale.fields import marks, times
+from xdownscale.fields.conventions import LEVEL_ATTRS
 from xdownscale.fields.coverage import coverage_name
 from xdownscale.fields.intervals import interval_names
 from xdownscale.fields.quantities import (
@@ -17,6 +18,7 @@ from xdownscale.fields.quantities import (
     at_height,
     flat_name,
     identify,
+    is_on_levels,
     quantity_of,
     split_level,
 )
@@ -38,7 +40,7 @@ def recognise_together(
     """:func:`recognise` for the parts of one data set, so that each quantity is found once."""
     claims: dict[str, dict[Hashable, int]] = {}
     for data in parts:
-        heights = [k for k in data.coords if identify(str(k), {}, on_levels=False) == "elevation"]
+        heights = [k for k in data.coords if identify(k) == "elevation"]
         for key in [*data.data_vars, *(key for key in heights if key not in data.dims)]:
             if claim := _claim(data, key, names):
                 claims.setdefault(claim[1], {})[key] = claim[0]
@@ -62,9 +64,9 @@ def _claim(data: xr.Dataset, key: Hashable, names: Mapping[str, str]) -> tuple[i
         return None
     if flat := split_level(name):
         return 2, flat_name(*flat)
-    pressure = "level" in data.coords and data["level"].attrs.get("units") == "hPa"
-    layered = any(_is_vertical(data, dim) for dim in variable.dims)
-    on_pressure = pressure and ("level" in variable.dims or not (layered or data["level"].ndim))
+    layered, on_pressure = any(_is_vertical(data, dim) for dim in variable.dims), False
+    if "level" in data.coords and (level := data.variables["level"]).attrs.get("units") == "hPa":
+        on_pressure = "level" in variable.dims or not (layered or level.ndim)
     height, labels = _height(data, variable), [(2, name)]
     # GRIB gives a standard name to the skin's temperature too, and xarray to whatever is derived.
     if "GRIB_typeOfLevel" not in variable.attrs and not marks.is_renamed(name, variable.attrs):
@@ -100,8 +102,8 @@ def _height(data: xr.Dataset, variable: xr.Variable) -> float | None:
     if variable.attrs.get("GRIB_typeOfLevel", "heightAboveGround") != "heightAboveGround":
         return None
     for key in ("height", "heightAboveGround"):
-        if key in data.coords and not data[key].ndim and "positive" in data[key].attrs:
-            return float(data[key])
+        if key in data.coords and not (at := data.variables[key]).ndim and "positive" in at.attrs:
+            return float(at)
     return None
 
 
@@ -123,9 +125,7 @@ def check_names(parts: list[xr.Dataset], names: Mapping[str, str]) -> None:
             )
         field = any(old in data.data_vars for data in parts)
         alike = [name for name in QUANTITIES if abs(len(name) - len(new)) < 2]
-        mistyped = identify(new, {}, on_levels=False) or difflib.get_close_matches(
-            new, alike, 1, 0.65
-        )
+        mistyped = identify(new) or difflib.get_close_matches(new, alike, 1, 0.65)
         known = new in ("lat", "lon", "time") or quantity_of(new) in QUANTITIES
         if field and mistyped and not known:
             raise InputError(
@@ -157,12 +157,7 @@ def stack_levels(data: xr.Dataset, flat: list[str]) -> xr.Dataset:
     for key, variable in data.data_vars.variables.items():
         if "level" in variable.dims:
             layers[key] = {level: variable.isel(level=i) for i, level in enumerate(held)}
-        elif (
-            held
-            and "level" not in data.dims
-            and key in QUANTITIES
-            and QUANTITIES[str(key)].on_levels
-        ):
+        elif held and "level" not in data.dims and is_on_levels(key):
             layers[key] = {held[0]: variable}
     rest = data.drop_vars([*layers, *flat, "level"], errors="ignore")
     for name in flat:
@@ -179,5 +174,4 @@ def stack_levels(data: xr.Dataset, flat: list[str]) -> xr.Dataset:
         first, nan = next(iter(arrays.values())), np.float32("nan")
         stack = np.stack([arrays[level] if level in arrays else first * nan for level in levels])
         stacks[key] = xr.Variable(("level", *sizes), stack, next(iter(found.values())).attrs)
-    attrs = {"units": "hPa", "standard_name": "air_pressure", "positive": "down"}
-    return rest.assign_coords(level=("level", levels, attrs)).assign(stacks)
+    return rest.assign_coords(level=("level", levels, LEVEL_ATTRS)).assign(stacks)

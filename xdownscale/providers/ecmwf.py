@@ -70,15 +70,14 @@ def layout(data: xr.Dataset) -> xr.Dataset:
     )
     if np.ptp(begins, axis=0).any() or np.ptp(ends, axis=0).any():
         return data
-    leads = months.copy(data=begins[0].astype("m8[s]").astype("m8[ns]").reshape(months.shape))
-    data = data.drop_vars(["valid_time"], errors="ignore")
-    data = data.assign_coords(forecastMonth=(leads.dims, leads.values))
+    leads = months.dims, times.timedeltas(begins[0]).reshape(months.shape)
+    data = data.drop_vars(["valid_time"], errors="ignore").assign_coords(forecastMonth=leads)
     data = data.rename({"forecastMonth": "lead_time", start: "init_time"}).copy()
     lengths = (ends - begins)[0].reshape(months.shape)
     coords: dict[str, xr.Variable] = {}
     for name, field in data.data_vars.variables.items():
         if set(data["lead_time"].dims) <= set(field.dims):
-            quantity = quantity_named(identify(str(name), {}, on_levels=False))
+            quantity = quantity_named(identify(name))
             if quantity.extreme_of is None:
                 field.attrs["cell_methods"] = "time: mean"
             coords |= interval_coords(str(name), data["lead_time"], 0, lengths)

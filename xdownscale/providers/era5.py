@@ -13,6 +13,7 @@ from xdownscale.fields.intervals import interval_coords
 from xdownscale.fields.quantities import identify, quantity_named
 from xdownscale.fields.times import DAY, HOUR
 from xdownscale.fields.timing import UNKNOWN
+from xdownscale.fields.units import GRAVITY
 from xdownscale.grids.grid import Grid
 from xdownscale.providers.ecmwf import in_joules, in_metres
 from xdownscale.providers.readings import DeliveredField, Reading
@@ -55,7 +56,7 @@ def _reanalysis_steps(data: xr.Dataset) -> xr.Dataset:
         data = data.stack({"stamp": dims}, create_index=False).transpose("stamp", ...)
     stamps = data["valid_time"]
     data = data.drop_vars("valid_time").rename_dims({d: "time" for d in stamps.dims if d != "time"})
-    return data.assign_coords(time=stamps.values)
+    return data.assign_coords(time=(("time",) * stamps.ndim, stamps.values, {}, stamps.encoding))
 
 
 def _tiles_time(data: xr.Dataset) -> bool:
@@ -64,7 +65,7 @@ def _tiles_time(data: xr.Dataset) -> bool:
     if data.attrs.get("GRIB_centre", "ecmf") != "ecmf" or data.attrs.get("GRIB_edition", 1) != 1:
         return False
     starts, steps = (np.atleast_1d(times.seconds(data[key])) for key in ("time", "step"))
-    if any(times.is_monthly_mean(kind) for kind in kinds):
+    if any(_is_monthly_mean(kind) for kind in kinds):
         return True
     # In GRIB 1 only the reanalyses mark totals as such; forecasts call them instants.
     metres = any(array.attrs.get("units") == "m" for array in data.data_vars.values())
@@ -72,11 +73,8 @@ def _tiles_time(data: xr.Dataset) -> bool:
     hourly = starts.size > 1 and times.regular_step(steps) == HOUR and kinds != {None}
     longest = {0: DAY, 6 * HOUR: DAY // 2, 18 * HOUR: DAY // 2}
     fits = all(steps.max() <= longest.get(hour, -1) for hour in starts % DAY)
-    return (
-        fits
-        and (marked or hourly)
-        and np.unique(data["valid_time"]).size == data["valid_time"].size
-    )
+    distinct = np.unique(data["valid_time"]).size == data["valid_time"].size
+    return fits and distinct and (marked or hourly)
 
 
 def _daily_statistics(data: xr.Dataset) -> xr.Dataset:
@@ -96,7 +94,7 @@ def _daily_statistics(data: xr.Dataset) -> xr.Dataset:
     for name, field in data.data_vars.variables.items():
         if not set(stamps.dims) <= set(field.dims) or "cell_methods" in field.attrs:
             continue
-        quantity = quantity_named(identify(str(name), {}, on_levels=False))
+        quantity = quantity_named(identify(name))
         named = _DAILY_FILE.search(PurePath(field.encoding.get("source", "")).name)
         total = quantity.is_amount or field.attrs.get("GRIB_stepType") == "accum"
         statistic = _STATISTICS[named[1]] if named else "sum" if total else "mean"
@@ -111,6 +109,11 @@ def _daily_statistics(data: xr.Dataset) -> xr.Dataset:
     return data.assign_coords(coords)
 
 
+def _is_monthly_mean(step_type: object) -> bool:
+    """Whether a GRIB ``stepType`` is one of ECMWF's means over the days of a month."""
+    return isinstance(step_type, str) and step_type.startswith("avg") and step_type != "avg"
+
+
 def readings(field: DeliveredField) -> list[Reading]:
     """What the variables of a series from ECMWF cover."""
     timing, kind = field.timing, field.attrs.get("GRIB_stepType")
@@ -122,7 +125,7 @@ def readings(field: DeliveredField) -> list[Reading]:
         if not (named or from_ecmwf or in_metres(field)):
             return []
         return _monthly_totals(field) or _hourly_totals(field, labelled=named or kind is not None)
-    if times.is_monthly_mean(kind) and (timing.step or DAY) >= DAY:
+    if _is_monthly_mean(kind) and (timing.step or DAY) >= DAY:
         return [Reading(timing.months(), field.statistic or "mean")]
     at_midnight = not (timing.seconds % DAY).any()
     if field.statistic is None and kind == "instant":
@@ -140,7 +143,7 @@ def _monthly_totals(field: DeliveredField) -> list[Reading]:
     timing, kind = field.timing, field.attrs.get("GRIB_stepType")
     at_midnight = not (timing.seconds % DAY).any()
     means = [Reading(timing.months(), per_day=True)]
-    if times.is_monthly_mean(kind):  # means by hour of the day keep the hourly convention
+    if _is_monthly_mean(kind):  # means by hour of the day keep the hourly convention
         return means if kind == "avgad" or at_midnight else []
     firsts = (timing.seconds - times.month_starts(timing.stamps) < DAY).all()
     if not (timing.monthly or (firsts and DAY < timing.least_gap < np.inf)):
@@ -217,7 +220,7 @@ def is_ground(data: xr.Dataset, variable: xr.Variable) -> bool:
         return True
     if field.ndim != 2 or min(field.shape) < 3:
         return True
-    height = field.values / (1 if variable.attrs.get("units") in ("m", "gpm") else 9.80665)
+    height = field.values / (1 if variable.attrs.get("units") in ("m", "gpm") else GRAVITY)
     slope, bend = (
         np.nan_to_num(np.abs(np.concatenate([np.diff(height, n, a).ravel() for a in (0, 1)])))
         for n in (1, 2)

@@ -10,7 +10,7 @@ import xarray as xr
 from xdownscale.errors import InputError, IntervalError
 from xdownscale.fields.intervals import interval_coords
 from xdownscale.fields.quantities import CHANNELS, quantity_named
-from xdownscale.fields.times import HOUR
+from xdownscale.fields.times import HOUR, dates
 
 STEP = 6 * HOUR
 #: The array of channels, and the array of rain in metres over the step that follows each stamp.
@@ -51,7 +51,7 @@ def label_channels(data: xr.Dataset, path: Path, *, dated: bool) -> xr.Dataset:
         result[RAIN].attrs = {"units": "m", "cell_methods": "time: sum"}
         result = result.assign_coords(interval_coords(RAIN, result["time"], 0, STEP))
     if "time" in data and "time_units" in data.attrs:
-        return result.assign_coords(time=data["time"].values.astype("M8[s]").astype("M8[ns]"))
+        return result.assign_coords(time=dates(data["time"].values))
     return result if dated else result.assign_coords(time=_whole_year(path, array.shape[0]))
 
 

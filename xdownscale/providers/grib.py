@@ -7,7 +7,6 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from xdownscale.fields.quantities import (
-    QUANTITIES,
     Quantity,
     at_height,
     extremes_of,
@@ -47,11 +46,11 @@ def describe_field(get: Header) -> GribField | None:
 
 
 def _quantity_name(name: str) -> str | None:
-    return identify(name, {}, on_levels=True) or identify(name, {}, on_levels=False)
+    return identify(name, on_levels=True) or identify(name)
 
 
 def _quantity(found: GribField) -> Quantity:
-    return quantity_named(identify(found.name, {}, on_levels=found.surface == "level"))
+    return quantity_named(identify(found.name, on_levels=found.surface == "level"))
 
 
 def _name_quantity(found: GribField, get: Header) -> None:
@@ -153,8 +152,7 @@ def _by_name(fields: Iterable[GribField]) -> list[list[GribField]]:
 
 def _plain_surface(name: str, surfaces: set[str]) -> str:
     """The kind of level on which a parameter keeps its own name."""
-    known = _quantity_name(name.removesuffix("_grid"))
-    if known and QUANTITIES[known].on_levels:
+    if identify(name.removesuffix("_grid"), on_levels=True):
         return "level"
     return next((kind for kind in ("level", *_NEAR_GROUND) if kind in surfaces), min(surfaces))
 

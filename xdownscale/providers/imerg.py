@@ -2,7 +2,6 @@
 
 import re
 
-import numpy as np
 import xarray as xr
 
 from xdownscale.errors import IntervalError
@@ -24,7 +23,7 @@ def layout(data: xr.Dataset) -> xr.Dataset:
     dated = {}
     for key in [key for key in ("time", "time_bnds") if key in data.variables]:
         held = data.variables[key]
-        stamps = times.seconds(held).astype("M8[s]").astype("M8[ns]")
+        stamps = times.dates(times.seconds(held))
         dated[key] = held.dims, stamps, held.attrs, {"source": held.encoding.get("source", "")}
     return data.assign(dated)
 
@@ -35,12 +34,10 @@ def _dates_in_attributes(data: xr.Dataset) -> xr.Dataset:
         return data
     attrs = dict(data.attrs)
     if set(_SPAN_ATTRS) <= set(attrs):
-        span = [
-            "{}T{}".format(attrs.pop(f"{s}Date"), attrs.pop(f"{s}Time")) for s in ("Begin", "End")
-        ]
+        span = [f"{attrs.pop(f'{s}Date')}T{attrs.pop(f'{s}Time')}" for s in ("Begin", "End")]
     else:
         span = [attrs.pop(key, "") for key in _COVERAGE_ATTRS]
-    rain = [key for key in data.data_vars if identify(str(key), {}, on_levels=False) == "tp"]
+    rain = [key for key in data.data_vars if identify(key) == "tp"]
     try:
         start, end = (times.seconds(times.parse_date(text)) for text in span)
     except IntervalError:
@@ -49,7 +46,7 @@ def _dates_in_attributes(data: xr.Dataset) -> xr.Dataset:
     if not rain or not 0 < end - start <= DAY:
         return data
     stamp = start // DAY * DAY if end - start == DAY else end
-    time = xr.Variable("time", np.array([stamp], "M8[s]").astype("M8[ns]"))
+    time = xr.Variable("time", times.dates([stamp]))
     fields = {key: data[key].expand_dims("time") for key in rain}
     coords = interval_coords(str(rain[0]), time, start - stamp, end - stamp)
     result = data.assign(fields).assign_coords({"time": time, **coords})

@@ -23,6 +23,6 @@ def layout(data: xr.Dataset) -> xr.Dataset:
 
 
 def _content(attrs: dict[Any, Any]) -> str:
-    described = identify(str(attrs.get("long_name")), {}, on_levels=False)
+    described = identify(attrs.get("long_name"))
     height = not attrs.get("units") or any(is_in(attrs["units"], unit) for unit in ("m", "ft"))
     return described or ("surface_altitude" if height else "unknown")

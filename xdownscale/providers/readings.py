@@ -53,7 +53,7 @@ class DeliveredField:
 
 def recomputed_since_reading(variable: xr.Variable, data: xr.Dataset) -> bool:
     """Whether a variable has lost its encoding, while the coordinates still name their file."""
-    axes = (data.variables[key] for key in data.xindexes)
+    axes = (data.variables[key] for key in (*data.xindexes, "lat", "lon") if key in data.coords)
     return not variable.encoding and any("source" in axis.encoding for axis in axes)
 
 
