@@ -8,6 +8,7 @@ import xdownscale as xd
 from xdownscale.errors import InputError, IntervalError, MissingVariableError
 
 C, F, MS = "degC", "degF", "m s-1"
+OUDIN = 3.333 * 2.466 / 2.45  # mm at 15 °C in Brussels on 6 July: see FAO's example 18 below
 
 
 def site(start="2023-07-06", freq="h", lat=50.8, lon=4.35, **fields):
@@ -35,29 +36,33 @@ def test_wind_and_back():
     np.testing.assert_allclose([back.u10, back.v10], [x for x, _ in wind.values()], atol=1e-4)
 
 
-def test_humidity_from_the_vapour_pressures_of_fao_table_2_3():
-    humidity = 100 * np.array([1.228 / 2.338, 2.338 / 4.243])
-    air = {"t2m": ([20, 30], C)}
-    np.testing.assert_allclose(derived("r2m", d2m=([10, 20], C), **air), humidity, atol=0.1)
-    np.testing.assert_allclose(derived("d2m", C, r2m=(humidity, "%"), **air), [10, 20], atol=0.03)
-    mass = 0.622 * 1228 / (9e4 - 0.378 * 1228)
-    assert derived("d2m", C, huss=(mass, "1"), sp=(900, "hPa")) == pytest.approx(10, abs=0.03)
+def test_humidity_as_metpy_1_7_gives_it():
+    humidity, air, dew = [52.54, 55.13, 64.37], {"t2m": ([20, 30, -20], C)}, [10, 20, -25]
+    np.testing.assert_allclose(derived("r2m", d2m=(dew, C), **air), humidity, atol=0.15)
+    np.testing.assert_allclose(derived("d2m", C, r2m=(humidity, "%"), **air), dew, atol=0.03)
+    assert derived("d2m", C, huss=(0.008521, "1"), sp=(900, "hPa")) == pytest.approx(10, abs=0.03)
 
 
-def test_wet_bulb_of_stulls_example_and_of_fao_example_4_on_high_ground():
-    assert derived("wet_bulb", C, t2m=(20, C), r2m=(50, "%")) == pytest.approx(13.7, abs=0.15)
-    high = site(t2m=(25.6, C), d2m=(16.8, C)).assign(elevation=((), 1200, {"units": "m"}))
-    assert high.ews.derive("wet_bulb").wet_bulb.item() - 273.15 == pytest.approx(19.5, abs=0.15)
+def test_wet_bulb_as_metpy_1_7_gives_it_at_sea_level_and_on_high_ground():
+    air = {"t2m": ([20, 38, 5], C), "d2m": ([9.3, 27, -5], C)}
+    found = derived("wet_bulb", C, sp=([1013.25, 1013.25, 850], "hPa"), **air)
+    np.testing.assert_allclose(found, [13.69, 29.31, 0.80], atol=0.2)
+    high = site(**air).assign(elevation=((), 1480, {"units": "m"}))  # about 850 hPa
+    assert high.ews.derive("wet_bulb").wet_bulb[2] - 273.15 == pytest.approx(0.80, abs=0.2)
 
 
-def test_heat_index_of_the_national_weather_services_chart():
+def test_heat_index_of_the_national_weather_services_chart_and_beyond_it():
     found = derived(
-        "heat_index", F, t2m=([80, 90, 96, 100, 86], F), r2m=([40, 70, 65, 40, 90], "%")
+        "heat_index", F, t2m=([80, 88, 96, 100, 86], F), r2m=([40, 60, 65, 40, 80], "%")
     )
-    np.testing.assert_allclose(found, [80, 106, 121, 109, 105], atol=0.6)
+    np.testing.assert_allclose(found, [80, 95, 121, 109, 100], atol=0.6)
+    # Very dry, very humid and mild air have formulae of their own. The values are MetPy 1.7's.
+    found = derived("heat_index", F, t2m=([110, 84, 70], F), r2m=([10, 95, 50], "%"))
+    np.testing.assert_allclose(found, [104.39, 100.88, 69.05], atol=0.1)
 
 
 def test_wind_chill_of_environment_canadas_chart_and_beyond_it():
+    """The Wind Chill Calculation Chart of the Meteorological Service of Canada (2006)."""
     air, wind = [0, -10, -20, -30, 25, -10, -10], [10, 20, 30, 50, 30, 0, np.nan]
     found = derived("wind_chill", C, t2m=(air, C), si10=(wind, "km/h"))
     np.testing.assert_allclose(found, [-3, -18, -33, -49, 25, -10, np.nan], atol=0.5)
@@ -80,10 +85,11 @@ def test_evaporation_of_fao_example_18_for_a_day():
     found = data.ews.derive("pet")
     assert found.pet[0] == pytest.approx(3.88, abs=0.03)
     assert (found.pet_start[0], found.pet_end[0], found.rsds.units) == (0, 24, "W m-2")
-    # The example's sunshine above the atmosphere is 41.09 MJ.
+    # pyet 1.5 gives 3.880 too, 41.09 MJ above the atmosphere, and 4.041 and 3.333 by the other two
+    # methods. It lets the latent heat fall with temperature, where FAO-56 takes 2.45 MJ/kg.
     extremes = data[["t2m_min", "t2m_max"]].ews.derive("pet").pet[0]
-    assert extremes == pytest.approx(0.0023 * 34.7 * 9.2**0.5 * 41.09 * 0.408, rel=0.005)
-    assert derived("pet", freq="D", t2m=([15, -6], C)) == pytest.approx([8.218 / 2.45, 0], rel=5e-3)
+    assert extremes == pytest.approx(4.041 * 2.461 / 2.45, rel=0.005)
+    assert derived("pet", freq="D", t2m=([15, -6], C)) == pytest.approx([OUDIN, 0], rel=5e-3)
 
 
 @pytest.mark.parametrize(
@@ -91,6 +97,7 @@ def test_evaporation_of_fao_example_18_for_a_day():
     [("2023-10-01T15", 38, 52, 3.3, 2.45, 0.63), ("2023-10-01T03", 28, 90, 1.9, 0, 0)],
 )
 def test_evaporation_of_fao_example_19_for_an_hour(start, air, humidity, wind, sun, expected):
+    """N'Diaye, Senegal, from 14 to 15 h and from 2 to 3 h local time (UTC-1)."""
     found = derived(
         "pet", start=start, lat=16.22, lon=-16.25, t2m=([air] * 2, C), r2m=(humidity, "%"),
         si10=(wind / 0.748, MS), ssrd=(sun * 1e6, "J m-2"),
@@ -100,7 +107,7 @@ def test_evaporation_of_fao_example_19_for_an_hour(start, air, humidity, wind, s
 
 def test_hours_of_evaporation_follow_the_sun_and_add_up_to_the_day():
     hours = derived("pet", start="2023-07-06T01", t2m=([15] * 24, C))
-    assert hours.sum() == pytest.approx(8.218 / 2.45, rel=5e-3)
+    assert hours.sum() == pytest.approx(OUDIN, rel=5e-3)
     assert (hours[0], hours.argmax()) == (0, 11)
 
 

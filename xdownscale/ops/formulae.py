@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from xdownscale._support import Array
+from xdownscale.fields.atmosphere import pressure_above
 from xdownscale.fields.times import DAY
 
 _MELTING = 273.15  # K
@@ -85,7 +86,7 @@ def snowfall(precipitation: Array, t: Array) -> Array:
 
 def standard_pressure(height: Array) -> Array:
     """The pressure at a height (equation 7). An unknown height is the sea's."""
-    return 101325 * (1 - 0.0065 * np.nan_to_num(height).clip(min=-430) / 293) ** 5.26
+    return pressure_above(101325, 293, np.nan_to_num(height).clip(min=-430))
 
 
 def oudin(t: Array, top: Array) -> Array:
