@@ -1,5 +1,6 @@
 """Encoder-decoder networks from a grid of predictors to any points, and their discriminator."""
 
+from collections.abc import Iterator
 from itertools import pairwise
 from typing import Any
 
@@ -10,6 +11,7 @@ from torch import Tensor, nn
 NOISE = 4  # channels of noise, at each of two scales
 _FINER = 3  # the finer noise has this many points for each of the predictors'
 _PLACE = 4  # learned channels that say where a point is
+_CACHED = 1 << 19  # values that a CPU reads out at a time, so that they stay in its cache
 
 
 class _DoubleConvolution(nn.Module):
@@ -61,20 +63,23 @@ class EncoderDecoder(nn.Module):
         return x + hidden
 
 
-def at_points(fields: Tensor, positions: Tensor) -> Tensor:
-    """Bilinear values, shaped (sample, channel, point), at (column, row) positions from -1 to 1."""
-    if fields.requires_grad and not fields.is_cpu:  # where grid_sample adds gradients in any order
-        columns, rows = map(_linear_weights, positions.T, reversed(fields.shape[2:]))
-        return ((fields @ columns.T) * rows.T).sum(2)
-    flat = fields.flatten(0, 1)[None]  # as channels, all samples share one set of weights
-    values = F.grid_sample(flat, positions[None, None], padding_mode="border", align_corners=True)
-    return values.view(*fields.shape[:2], -1)
+def at_points(fields: Tensor, positions: Tensor, size: int | None = None) -> Iterator[Tensor]:
+    """Bilinear values at (column, row) positions from -1 to 1, for ``size`` points at a time.
 
-
-def _linear_weights(positions: Tensor, size: int) -> Tensor:
-    """The weight of each of ``size`` nodes for each position from -1 to 1."""
-    index = (positions[:, None].clamp(-1, 1) + 1) * (size - 1) / 2
-    return (1 - (index - torch.arange(size, device=positions.device)).abs()).relu()
+    They are shaped (point, sample, channel), so each point is a weighted sum of four rows of one
+    table. That is faster than ``grid_sample``, and its gradient is repeatable on a GPU.
+    """
+    rows, columns = fields.shape[2:]
+    last = positions.new_tensor([columns - 1, rows - 1])
+    place = (positions.clamp(-1, 1) + 1) * last / 2
+    steps = positions.new_tensor([[0, 0], [1, 0], [0, 1], [1, 1]])
+    corners = place.floor().minimum(last - 1)[:, None] + steps
+    weights = (1 - (corners - place[:, None]).abs()).prod(dim=2)
+    index = corners[..., 1].long() * columns + corners[..., 0].long()
+    table = fields.float().flatten(2).flatten(0, 1).T.contiguous()
+    for cells, shares in zip(*(x.split(size or len(x)) for x in (index, weights)), strict=True):
+        values = F.embedding_bag(cells, table, mode="sum", per_sample_weights=shares)
+        yield values.unflatten(1, fields.shape[:2])
 
 
 class GridNetwork(nn.Module):
@@ -142,27 +147,28 @@ class GridNetwork(nn.Module):
             x = x[:, :, :, None]
         else:
             x = F.pad(x, (0, 0, 0, 0, 0, 1))[:, :, self.columns]
-        extras = [
-            season[:, :, None, None, None],
-            self.place[None],
-            *(n[:, :, None] for n in noise[:1]),
-        ]
+        extras = [season[:, :, None, None, None], self.place[None]]
+        extras += [coarse[:, :, None] for coarse in noise[:1]]
         x = x.flatten(1, 2)
         x = self.entry(torch.cat([x, *(e.expand(len(x), -1, *x.shape[2:]) for e in extras)], dim=1))
         x = self.body(x[:, :, 0]) if self.columns is None else self.body(x).flatten(1, 2)
-        x = at_points(self.exit(self.dropout(x)), self.positions) + self.local_bias
-        x = F.gelu(x)
-        if noise:
-            x = torch.cat([x, at_points(noise[1], self.positions)], dim=1)
-        x = F.gelu(_pointwise(self.mix, x))
-        own = torch.stack([torch.linalg.vecdot(x, w, dim=1) for w in self.local_weight], dim=1)
-        return _pointwise(self.last, x) + own
+        return self._read_out(self.exit(self.dropout(x)), noise[1:])
 
-
-def _pointwise(layer: nn.Conv1d, x: Tensor) -> Tensor:
-    """As a batched product, which spares the convolution's two changes of layout."""
-    assert layer.bias is not None
-    return torch.baddbmm(layer.bias[:, None], layer.weight[:, :, 0].expand(len(x), -1, -1), x)
+    def _read_out(self, features: Tensor, noise: list[Tensor]) -> Tensor:
+        """From features on the predictors' grid to the outputs of each point."""
+        size = len(self.positions)
+        if features.is_cpu:
+            size = max(1, _CACHED // features.shape[:2].numel())
+        biases = self.local_bias.T.contiguous().split(size)
+        weights = (self.local_weight + self.last.weight).permute(2, 0, 1).contiguous().split(size)
+        blocks = (at_points(fields, self.positions, size) for fields in (features, *noise))
+        outputs = []
+        for bias, weight, x, *drawn in zip(biases, weights, *blocks, strict=True):
+            x = F.gelu(x + bias[:, None])
+            x = torch.cat([x, *drawn], dim=2) if drawn else x
+            x = F.gelu(F.linear(x, self.mix.weight[:, :, 0], self.mix.bias))
+            outputs.append(torch.stack([(x * own[:, None]).sum(2) for own in weight.unbind(1)], 2))
+        return (torch.cat(outputs) + self.last.bias).permute(1, 2, 0).contiguous()
 
 
 class Discriminator(nn.Module):
@@ -194,8 +200,9 @@ class Discriminator(nn.Module):
 
     def forward(self, field: Tensor, known: Tensor, x: Tensor) -> Tensor:
         """Log-odds for a (sample, point) field, of which only the ``known`` part is seen."""
-        weather = at_points(self.condition(x.flatten(1, 2)), self.positions)
-        values = torch.cat([field.asinh()[:, None], torch.ones_like(field)[:, None], weather], 1)
+        [weather] = at_points(self.condition(x.flatten(1, 2)), self.positions)
+        own = torch.stack([field.asinh(), torch.ones_like(field)], dim=1)
+        values = torch.cat([own, weather.permute(1, 2, 0)], dim=1)
         image = values.new_zeros(*values.shape[:2], self.shape[0] * self.shape[1])
         image[:, :, self.sites] = values * known[:, None]
         return self.layers(image.unflatten(2, self.shape))
