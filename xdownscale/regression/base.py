@@ -93,7 +93,12 @@ class Regression(Model):
         validation: Validation | None = None,
         **options: Unpack[FitOptions],
     ) -> Self:
-        """Train from the start, on the times that the two have in common.
+        """Train on the times that the two have in common.
+
+        A network that is trained already is fine-tuned: it starts from its weights, and keeps the
+        scaling, screening and thresholds that go with them. Other predictors, or another target or
+        other points, need other weights, so it then warns and starts anew. `SDSM` is solved
+        directly, so each fit replaces the last.
 
         Parameters
         ----------
@@ -122,16 +127,23 @@ class Regression(Model):
         record = PairedData.of(inputs, target, validation, preferred=self.preferred_target)
         return self.fit_record(record, chosen)
 
-    def fit_record(self, record: PairedData, options: Options) -> Self:
-        """:meth:`fit`, on data that is already paired."""
+    def fit_record(self, record: PairedData, options: Options, *, anew: bool = False) -> Self:
+        """:meth:`fit`, on data that is already paired; ``anew`` forgets any earlier fit."""
         with self._fitting():
-            self._parts = {"target": record.template()}
+            if anew:
+                self._parts = {}
             self.history = self.learn(record, options)
-            self.provenance = {"periods": self.target.attrs["periods"], "seed": options.seed}
+            earlier = {"fine_tuned_from": self.provenance} if self.provenance else {}
+            periods = self.target.attrs["periods"]
+            self.provenance = {"periods": periods, "seed": options.seed, **earlier}
         return self
 
+    def start_anew(self, record: PairedData) -> None:
+        """Forget what was learned, and keep the description of the record's target."""
+        self._parts, self.provenance = {"target": record.template()}, {}
+
     def learn(self, record: PairedData, options: Options) -> xr.Dataset:
-        """Fill :attr:`parts`, and return the history."""
+        """Make new :attr:`parts`, and return the history."""
         raise NotImplementedError(f"{type(self).__name__} must define learn(record, options).")
 
     def runner(self, device: Any) -> Callable[[PredictorBatch], Array]:
@@ -139,7 +151,7 @@ class Regression(Model):
         raise NotImplementedError(f"{type(self).__name__} must define runner(device).")
 
     def signal_runner(self, device: Any) -> Callable[[PredictorBatch], Array]:
-        """Like :meth:`runner`, for the one output round which the part ``scatter`` lies."""
+        """Like :meth:`runner`, for the one value round which a network's members scatter."""
         raise NotImplementedError(f"{type(self).__name__} must define signal_runner(device).")
 
     def outputs(self) -> list[Output]:
@@ -152,15 +164,15 @@ class Regression(Model):
         attrs |= {ESTIMATE: estimate} if estimate else {}
         return Output(self.target.attrs["name"], attrs, bounded=True)
 
-    def read_predictors(self, record: PairedData, **settings: Any) -> tuple[Array, Array]:
-        """Learn :attr:`predictors`; give their values, and the index of each time's lags."""
-        predictors, values = Predictors.learn(record, **settings)
+    def learn_predictors(self, record: PairedData, **settings: Any) -> Array:
+        """Learn :attr:`predictors`, and give their standard scores at the record's times."""
+        predictors, scores = Predictors.learn(record, **settings)
         self.parts.update(predictors.parts)
-        return values, record.time_step.lagged(record.inputs["time"].values, self.lags)
+        return scores
 
     @property
     def parts(self) -> dict[str, xr.Dataset]:
-        """All that was learned, but for a network's weights."""
+        """Everything that was learned, by name, except a network's weights."""
         if not self._parts:
             raise ModelError(f"This {self.name} is not fitted. Call fit(inputs, target) first.")
         return self._parts

@@ -76,8 +76,9 @@ def compare_models(
     inputs, target, validation, **options
         As for ``fit``. Each model is given the options that it uses, and the whole of a budget.
     models
-        Models by name, which are fitted in place. By default `nine_models`, with the predictor of
-        the target's own quantity quantile-mapped if there is one.
+        Models by name. They are fitted in place, and from nothing so that none has seen the test
+        period. By default `nine_models`, with the predictor of the target's own quantity
+        quantile-mapped if there is one.
 
     Returns
     -------
@@ -102,7 +103,7 @@ def compare_models(
     results = {}
     for label, model in models.items():
         used = {key: value for key, value in options.items() if key in model.fit_options}
-        model.fit_record(record, Options.of(used))
+        model.fit_record(record, Options.of(used), anew=True)
         results[label] = predict(record.inputs, model, device=options.get("device"))[name].compute()
     truth = _paired_truth(record, next(iter(results.values())))
     whole = np.all([side.notnull() for side in (truth, *results.values())], axis=0)
@@ -115,9 +116,7 @@ def compare_models(
                 verify(dict(zip(results, rest, strict=True)), first, metrics=_METRICS, by="space")
                 for first, *rest in scales
             ]
-            tables[period] = _concat_named(
-                dict(zip(("step", "month"), scores, strict=True)), "scale"
-            )
+            tables[period] = _concat_named({"step": scores[0], "month": scores[1]}, "scale")
     table = _concat_named(tables, "period")
     fits = ", ".join(f"{label}: {model.describe()}" for label, model in models.items())
     return add_cf_metadata(table, record.inputs.attrs, f"compare_models, {fits}")

@@ -56,9 +56,7 @@ class Quantiles(Head):
 
     def _scores(self, raw: Tensor) -> Tensor:
         """The lowest quantile, and steps up from it; they start as those of a normal error."""
-        start = raw.new_tensor([0.7 * NormalDist().inv_cdf(level) for level in self.levels])[
-            :, None
-        ]
+        start = raw.new_tensor([[0.7 * NormalDist().inv_cdf(level)] for level in self.levels])
         steps = F.softplus(2 * raw[:, 1:] + (2 * start.diff(dim=0)).expm1().log()) / 2
         return torch.cat([raw[:, :1] + start[0], steps], dim=1).cumsum(dim=1)
 
@@ -76,7 +74,7 @@ class Quantiles(Head):
     def signal(self, raw: Tensor) -> Tensor:
         return self._scores(raw).mean(dim=1)
 
-    def outputs(self, name: str, attrs: Mapping[str, Any]) -> list[Output]:
+    def outputs(self, name: str, attrs: Mapping[str, Any], hours: float) -> list[Output]:
         labels = xr.Variable("quantile", list(self.levels), {"long_name": "quantile", "units": "1"})
         described = _output_attrs("quantile of", name, attrs) | {ESTIMATE: "quantile"}
         return [Output(f"{name}_quantile", described, labels, bounded=True)]
@@ -143,10 +141,12 @@ class Exceedance(Head):
     def decode(self, raw: Tensor, climate: Climate) -> Tensor:
         return (self._log_odds(raw, climate) + climate.get("offset", 0)).sigmoid()[:, None]
 
+    @property
+    def refines(self) -> bool:
+        return self.weight != 1
+
     def refine(self, raw: Tensor, truth: Tensor, climate: Climate) -> dict[str, Array]:
-        """Weighting blurs the likeliest events, so shift the odds to give the events' number."""
-        if self.weight == 1:
-            return {}
+        """Shift the log-odds so that the probabilities add up to the number of events."""
         odds, events = self._log_odds(raw, climate)[truth.isfinite()], truth >= climate["threshold"]
         low, high = -10.0, 10.0
         for _ in range(20):
@@ -155,9 +155,9 @@ class Exceedance(Head):
             low, high = (middle, high) if too_few else (low, middle)
         return {"offset": np.full(raw.shape[2], low)}
 
-    def outputs(self, name: str, attrs: Mapping[str, Any]) -> list[Output]:
+    def outputs(self, name: str, attrs: Mapping[str, Any], hours: float) -> list[Output]:
         chance = _output_attrs("probability of reaching the threshold of", name, attrs, "1")
-        limit = _output_attrs("threshold of", name, _without_interval(attrs))
+        limit = _output_attrs("threshold of", name, attrs, constant=True)
         return [
             Output(f"{name}_probability", chance),
             Output(f"{name}_threshold", limit, constant="threshold"),
@@ -197,6 +197,7 @@ class Tail(Head):
     quantile: float = 0.9
     classifier: bool = False
     threshold: float | str | None = None
+    refines = True
 
     def __post_init__(self) -> None:
         if not 0.5 < self.quantile < 1:
@@ -235,8 +236,6 @@ class Tail(Head):
 
     def refine(self, raw: Tensor, truth: Tensor, climate: Climate) -> dict[str, Array]:
         """The second step starts from one tail for all times, with one shape for all points."""
-        if raw.shape[1] > len(self.stages()[0]):
-            return {}
         threshold, unit, _ = self._step_one(raw, climate)
         excess = ((truth - threshold) / unit).nan_to_num().clamp(min=0).cpu().numpy()
         count = (excess > 0).sum(axis=0)
@@ -258,7 +257,7 @@ class Tail(Head):
         return scale, _SHAPES[0] + _SHAPES[1] * torch.tanh(climate["start_shape"] + raw[:, -1] / 10)
 
     def _log_odds(self, raw: Tensor) -> Tensor:
-        """Of passing a conditional quantile: not its level, where that is a dry day's zero."""
+        """The log-odds of passing the threshold. They are learned, as it is zero on a dry day."""
         return 2 * raw[:, -3] + np.log(1 / self.quantile - 1)
 
     def loss(self, raw: Tensor, truth: Tensor, climate: Climate) -> Tensor:
@@ -283,28 +282,23 @@ class Tail(Head):
     def signal(self, raw: Tensor) -> Tensor:
         return self._first.signal(raw)
 
-    def outputs(self, name: str, attrs: Mapping[str, Any]) -> list[Output]:
+    def outputs(self, name: str, attrs: Mapping[str, Any], hours: float) -> list[Output]:
         parts = {"threshold": None, "scale": None, "shape": "1", "probability": "1", "median": None}
         varying, constant = [], []
         for part, units in parts.items():
-            usual = _output_attrs(
-                f"climatological {part} of", name, _without_interval(attrs), units
-            )
+            usual = _output_attrs(f"climatological {part} of", name, attrs, units, constant=True)
             constant.append(Output(f"{name}_climate_{part}", usual, constant=part))
             described = _output_attrs(f"{part} of the tail of", name, attrs, units)
-            varying.append(
-                Output(f"{name}_{part}", described | {"step_hours": attrs["step_hours"]})
-            )
+            varying.append(Output(f"{name}_{part}", described | {"step_hours": hours}))
         return varying[: 4 if self._fixed else 5] + constant
 
 
 def _output_attrs(
-    what: str, name: str, attrs: Mapping[str, Any], units: str | None = None
+    what: str, name: str, attrs: Mapping[str, Any], units: str | None = None, constant: bool = False
 ) -> dict[str, Any]:
+    """An output's attributes. It covers the target's interval, unless it is ``constant``."""
     described = {"long_name": f"{what} {attrs.get('long_name', name)}"}
     described["units"] = units or attrs.get("units", "1")
-    return described | {key: attrs[key] for key in ("cell_methods",) if key in attrs}
-
-
-def _without_interval(attrs: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in attrs.items() if key != "cell_methods"}
+    if "cell_methods" in attrs and not constant:
+        described["cell_methods"] = attrs["cell_methods"]
+    return described

@@ -56,7 +56,7 @@ class ConditionalGAN(GridModel):
     (3, 41, 9, 5)
     """
 
-    makes_members = always_random = noisy = True
+    makes_members = always_random = True
     batch_size = 16
 
     def __init__(
@@ -85,10 +85,9 @@ class ConditionalGAN(GridModel):
         own = {"generator": self.generator, "loss": self.content}
         return {**own, "adversarial_weight": self.adversarial_weight, **shared}
 
-    def prepare(self, record: PairedData, seed: int) -> tuple[Array, Array]:
+    def prepare(self, record: PairedData, seed: int) -> Array:
         if Grid.of(record.target).is_points:
             raise GridError("The discriminator needs a grid. At stations, use SDSM or StationMLP.")
-        self._seed = seed
         return super().prepare(record, seed)
 
     def _members(self, network: nn.Module, batch: TrainingBatch) -> Tensor:
@@ -106,12 +105,12 @@ class ConditionalGAN(GridModel):
         return self._content(self._members(network, batch), batch.truth, climate)
 
     def objectives(
-        self, network: nn.Module, climate: Climate, rate: float
+        self, network: nn.Module, climate: Climate, rate: float, seed: int
     ) -> tuple[nn.Module, list[Objective]]:
         assert isinstance(network, GridNetwork)
         channels = len(self.lags) * self.parts["layout"].sizes["channel"]
         sites, shape = torch.tensor(self.target["sites"].values), Grid.of(self.target).shape
-        with seeded(self._seed):
+        with seeded(seed):
             critic = Discriminator(channels, network.positions, sites, shape, 16)
         critic.to(network.positions.device)
         made: list[Tensor] = []  # the generator's fields, for the discriminator's turn

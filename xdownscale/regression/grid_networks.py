@@ -1,7 +1,7 @@
 """The U-Net and the V-Net: from predictors on levels and at the surface to a grid."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -26,7 +26,6 @@ class GridModel(NetworkRegression):
     steps, batch_size, learning_rate, weight_decay = 1500, 32, 3e-3, 2.0
     default_validation, preferred_target = 0.15, "tp"
     volume: bool
-    noisy: ClassVar[bool] = False
 
     def __init__(
         self,
@@ -47,7 +46,7 @@ class GridModel(NetworkRegression):
         plain = {name: getattr(self, name) for name in ("width", "depth", "dropout", "lags")}
         return {**plain, "head": self.head.settings()}
 
-    def prepare(self, record: PairedData, seed: int) -> tuple[Array, Array]:
+    def prepare(self, record: PairedData, seed: int) -> Array:
         grid = Grid.of(record.inputs)
         if not has_cells(grid):
             raise GridError(
@@ -57,7 +56,7 @@ class GridModel(NetworkRegression):
         row, column = grid.locate(record.places)
         positions = 2 * np.stack([column, row], axis=1) / (np.array(grid.shape[::-1]) - 1) - 1
         self.parts["places"] = xr.Dataset({"position": (("site", "axis"), positions)})
-        return self.read_predictors(record)
+        return self.learn_predictors(record)
 
     def schedule(self) -> tuple[int, int]:
         points = self.target.sizes["site"] + self.parts["layout"]["centre"][0].size
@@ -76,7 +75,7 @@ class GridModel(NetworkRegression):
             depth=self.depth,
             dropout=self.dropout,
             columns=self._columns() if self.volume else None,
-            noisy=self.noisy,
+            noisy=self.always_random,
         )
 
     def _columns(self) -> torch.Tensor:

@@ -1,7 +1,7 @@
 """Heads: what a network's outputs mean, and the loss that trains them."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from typing import Any, ClassVar
 
 import numpy as np
@@ -42,9 +42,14 @@ class Head:
             "rain": np.full(values.shape[1], trace_of(spec) is not None),
         }
 
+    @property
+    def refines(self) -> bool:
+        """Whether :meth:`refine` follows the first stage, as it must if there is a second."""
+        return False
+
     def refine(self, raw: Tensor, truth: Tensor, climate: Climate) -> dict[str, Array]:
-        """What a trained stage adds to ``climate``, from the training period's outputs so far."""
-        return {}
+        """What to add to ``climate``, given the first stage's outputs in the training period."""
+        raise NotImplementedError(f"{type(self).__name__} must define refine.")
 
     def loss(self, raw: Tensor, truth: Tensor, climate: Climate) -> Tensor:
         """The mean loss of the last stage in ``raw``, over the truth that is not missing."""
@@ -54,10 +59,9 @@ class Head:
         """The results in their own units, shaped (sample, output, site)."""
         raise NotImplementedError(f"{type(self).__name__} must define decode.")
 
-    def outputs(self, name: str, attrs: Mapping[str, Any]) -> list[Output]:
-        """The variables that :meth:`decode` gives, for a target with this name."""
-        kept = {key: attrs[key] for key in attrs if key != "step_hours"}
-        return [Output(name, kept | {ESTIMATE: EXPECTED}, bounded=True)]
+    def outputs(self, name: str, attrs: Mapping[str, Any], hours: float) -> list[Output]:
+        """The variables that :meth:`decode` gives, for a target with a step of ``hours``."""
+        raise NotImplementedError(f"{type(self).__name__} must define outputs.")
 
     def signal(self, raw: Tensor) -> Tensor:
         """From the first stage's outputs, one number that rises with the target, for members."""
@@ -97,10 +101,9 @@ class Value(Head):
     def decode(self, raw: Tensor, climate: Climate) -> Tensor:
         return from_scores(self.scores(raw, climate), climate)
 
-    def outputs(self, name: str, attrs: Mapping[str, Any]) -> list[Output]:
-        [mean] = super().outputs(name, attrs)
-        median = replace(mean, attrs={**mean.attrs, ESTIMATE: "median"})
-        return [median if self.error == "mae" else mean]
+    def outputs(self, name: str, attrs: Mapping[str, Any], hours: float) -> list[Output]:
+        estimate = "median" if self.error == "mae" else EXPECTED
+        return [Output(name, {**attrs, ESTIMATE: estimate}, bounded=True)]
 
 
 def to_scores(values: Tensor, climate: Climate) -> Tensor:
@@ -115,7 +118,10 @@ def from_scores(scores: Tensor, climate: Climate) -> Tensor:
 
 
 def censored(scores: Tensor, truth: Tensor, climate: Climate) -> Tensor:
-    """Scores as a loss should see them: rain under zero is zero, but on wet days keeps a slope."""
+    """Scores in which rain below zero counts as zero.
+
+    On wet days such a score keeps a small gradient, so that training can raise it again.
+    """
     if not climate["rain"][0]:
         return scores
     under = (scores - to_scores(torch.zeros(()), climate)).clamp(max=0)

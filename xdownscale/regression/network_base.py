@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import math
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar
 
@@ -75,8 +76,8 @@ class NetworkRegression(NetworkModel, Regression):
         """True, but for a model that was saved before networks learned their scatter."""
         return not self._parts or "scatter" in self._parts
 
-    def prepare(self, record: PairedData, seed: int) -> tuple[Array, Array]:
-        """Learn what the networks are built from; give the predictors and their lags' index."""
+    def prepare(self, record: PairedData, seed: int) -> Array:
+        """Learn what the networks are built from, and give the predictors' standard scores."""
         raise NotImplementedError(f"{type(self).__name__} must define prepare(record, seed).")
 
     def build(self, follows: Sequence[float]) -> nn.Module:
@@ -88,31 +89,31 @@ class NetworkRegression(NetworkModel, Regression):
         raise NotImplementedError(f"{type(self).__name__} must define features(x).")
 
     def outputs(self) -> list[Output]:
-        hours = self.predictors.time_step.step / HOUR
-        attrs = {**self.target.attrs["variable"], "step_hours": hours}
-        return self.head.outputs(self.target.attrs["name"], attrs)
+        attrs, hours = self.target.attrs, self.predictors.time_step.step / HOUR
+        return self.head.outputs(attrs["name"], attrs["variable"], hours)
 
     def learn(self, record: PairedData, options: Options) -> xr.Dataset:
-        device, past = training_device(options.device), record.values[record.periods["train"]]
-        climate = self.head.climate(past, self.spec)
-        self.parts["climate"] = xr.Dataset({k: ("site", v) for k, v in climate.items()})
-        values, lagged = self.prepare(record, options.seed)
-        self._build_networks(options.seed)
+        continued = self._continuation(record) if self._parts else None
+        if continued is None:
+            self.start_anew(record)
+            self.parts["climate"] = climate = self._climate_of(record)
+            scores = self.prepare(record, options.seed)
+            self._build_networks(options.seed)
+        else:
+            record, climate = continued, self._climate_of(continued)
+            scores = self._resume_on(record, list(climate))
+        device = training_device(options.device)
         self.network.to(device)
-        data = _BatchMaker(self, record, values, lagged, device)
+        data = _BatchMaker(self, record, scores, device)
         histories, steps = [], 0
         for stage, network in enumerate(self.network):
-            task = self._task(network, data, options.learning_rate or self.learning_rate, stage)
+            task = self._task(network, data, options, self._identity(climate, stage))
             history = train(task, _stage_options(options, stage, len(self.network)))
-            if not stage and data.best_score != np.fmin.reduce(history["validation"].values):
-                data.held_signal = None  # the best weights are from before a checkpoint
-                with torch.no_grad(), seeded(options.seed):
-                    task.validate()
             history = history.assign_coords(step=history["step"] + steps)
             histories.append(history.assign_coords(stage=("step", [stage] * history.sizes["step"])))
             steps += int(history["step"][-1]) + 1
-            if type(self.head).refine is not Head.refine:
-                data.finish(network)
+            if self.head.refines and not stage:
+                data.refine()
         # After a brief training, a pass over a long record would take longer than the training.
         most = math.ceil(steps * self.schedule()[0] / 8)
         with seeded(options.seed):
@@ -120,20 +121,56 @@ class NetworkRegression(NetworkModel, Regression):
         self.network.cpu()
         return xr.concat(histories, "step")
 
+    def _climate_of(self, record: PairedData) -> xr.Dataset:
+        climate = self.head.climate(record.values[record.periods["train"]], self.spec)
+        return xr.Dataset({name: ("site", values) for name, values in climate.items()})
+
+    def _continuation(self, record: PairedData) -> PairedData | None:
+        """The record as the trained weights need it; or None, with a warning, if they cannot."""
+        ours = f"{self.target.attrs['name']!r} in {self.spec.units}"
+        theirs = f"{record.target.name!r} in {record.target.attrs.get('units')}"
+        reason = f"They give {ours}, and the target is {theirs}."
+        try:
+            self.predictors.require_no_more(record.inputs)
+            if ours == theirs:
+                return record.on_sites_of(self.target)
+        except InputError as error:
+            reason = str(error)
+        warnings.warn(
+            f"{self.name} is trained from nothing, since its weights do not suit this data. "
+            f"{reason}",
+            stacklevel=5,
+        )
+        return None
+
+    def _resume_on(self, record: PairedData, statistics: list[Any]) -> Array:
+        """Keep the parts that the weights depend on, and give the record's standard scores."""
+        old, new = self.target.attrs, record.template().attrs
+        new |= {"seasonal": old["seasonal"], "months": sorted({*old["months"], *new["months"]})}
+        self._parts = {k: part for k, part in self.parts.items() if k not in ("scatter", "amounts")}
+        self.parts["target"] = self.target.assign_attrs(new)
+        self.parts["climate"] = self.parts["climate"][statistics]  # without what was refined
+        predictors = self.predictors
+        inputs = predictors.select(record.inputs)
+        return predictors.scores(predictors.fields(inputs), Dates.of(predictors.dates(inputs)))
+
     def learn_members(self, signal: Array, truth: Array, held: int) -> None:
-        """Learn how the truth lies round the head's signal. The last ``held`` times validated."""
+        """Learn the truth's scatter round the signal. The last ``held`` times are validation's."""
         self.parts["scatter"] = learn_scatter(signal, truth, held, self.trace)
 
-    def _identity(self, stage: int) -> str:
-        """What a checkpoint must match: the settings, and the statistics of the data."""
-        statistics = digest(pack({k: part for k, part in self.parts.items() if k != "specs"}))
+    def _identity(self, climate: xr.Dataset, stage: int) -> str:
+        """What a checkpoint must match: the settings, the parts, and the data's own ``climate``."""
+        parts = {name: part for name, part in self.parts.items() if name != "specs"}
+        statistics = digest(pack(parts | {"climate": parts["climate"].assign(climate)}))
         return f"{self.name} {json.dumps(self.settings())} {statistics[:12]}, stage {stage}"
 
     def _build_networks(self, seed: int = 0) -> None:
         with seeded(seed):
             self.network = nn.ModuleList(self.build(follows) for follows in self.head.stages())
 
-    def _task(self, network: nn.Module, data: "_BatchMaker", rate: float, stage: int) -> Task:
+    def _task(
+        self, network: nn.Module, data: "_BatchMaker", options: Options, identity: str
+    ) -> Task:
         rows, held = (data.record.periods[period] for period in ("train", "validation"))
         batches = [data.examples(part) for part in data.split(held)]
         counts = [int(batch.truth.isfinite().sum()) for batch in batches]
@@ -145,21 +182,12 @@ class NetworkRegression(NetworkModel, Regression):
             return data.examples(rng.choice(rows, min(size, rows.size), replace=False))
 
         def validate() -> float:
-            losses, signals = [], []
-            outputs: list[Tensor] = []
-            with network.register_forward_hook(lambda _, inputs, raw: outputs.append(raw)):
-                for batch in batches:
-                    losses.append(self.loss(network, batch, data.climate).item())
-                    if not stage:
-                        signals.append(data.signal(outputs[0], batch))
-                    outputs.clear()
-            score = float(np.average(losses, weights=counts))
-            if signals and (data.held_signal is None or score < data.best_score):
-                data.best_score, data.held_signal = np.fmin(score, np.inf), np.concatenate(signals)
-            return score
+            losses = [self.loss(network, batch, data.climate).item() for batch in batches]
+            return float(np.average(losses, weights=counts))
 
-        learned, objectives = self.objectives(network, data.climate, rate)
-        return Task(learned, objectives, sample, validate, steps, self._identity(stage))
+        rate = options.learning_rate or self.learning_rate
+        learned, objectives = self.objectives(network, data.climate, rate, options.seed)
+        return Task(learned, objectives, sample, validate, steps, identity)
 
     def schedule(self) -> tuple[int, int]:
         """The size of a batch, and the number of steps when the caller gives no budget."""
@@ -171,14 +199,14 @@ class NetworkRegression(NetworkModel, Regression):
         return self.head.loss(raw, batch.truth, climate)
 
     def objectives(
-        self, network: nn.Module, climate: Climate, rate: float
+        self, network: nn.Module, climate: Climate, rate: float, seed: int
     ) -> tuple[nn.Module, list[Objective]]:
-        """All that is learned, and what each step does to it."""
+        """The module that holds everything that is trained, and the losses that train it."""
         groups = self.parameter_groups(network, rate)
         return network, [Objective("loss", lambda b: self.loss(network, b, climate), groups)]
 
     def parameter_groups(self, network: nn.Module, rate: float) -> list[dict[str, Any]]:
-        """AdamW's groups: weights decay, and the outputs' own offsets and gains keep their pace."""
+        """AdamW's groups: weights decay, and the outputs' offsets learn at the head's pace."""
         groups = {
             "weights": {"lr": rate, "weight_decay": self.weight_decay},
             "outputs": {"lr": rate * self.head.pace},
@@ -237,41 +265,32 @@ class NetworkRegression(NetworkModel, Regression):
 
 
 class _BatchMaker:
-    """Makes batches from the arrays of a fit.
-
-    It keeps the signal of the first stage's best validation, which spares a pass over those times.
-    """
-
-    best_score = math.inf
-    held_signal: Array | None = None
+    """Makes batches from the predictors' standard ``scores`` and the record's target."""
 
     def __init__(
-        self,
-        model: NetworkRegression,
-        record: PairedData,
-        values: Array,
-        lagged: Array,
-        device: torch.device,
+        self, model: NetworkRegression, record: PairedData, scores: Array, device: torch.device
     ) -> None:
-        self.model, self.record, self.values, self.lagged = model, record, values, lagged
+        self.model, self.record, self.scores = model, record, scores
         self.device, self.climate = device, model.climate(device)
-        self.day = Dates.of(record.dates).day
-        self.earlier = torch.zeros(len(values), 0, record.sites.size, device=device)
+        self.lagged, self.day = record.lagged(model.lags), Dates.of(record.dates).day
+        self.earlier = torch.zeros(len(scores), 0, record.sites.size, device=device)
 
     def examples(self, rows: Array) -> TrainingBatch:
-        batch = PredictorBatch(self.values[self.lagged[rows]], self.day[rows])
+        batch = PredictorBatch(self.scores[self.lagged[rows]], self.day[rows])
         x, season, whole = self.model.tensors(batch, self.device)
         truth = torch.as_tensor(np.where(whole, self.record.values[rows], np.float32("nan")))
         return TrainingBatch(x, season, truth.to(self.device), self.earlier[rows])
 
     def split(self, rows: Array) -> list[Array]:
-        size = self.values[0].size * self.lagged.shape[1] + 32 * self.record.sites.size
+        size = self.scores[0].size * self.lagged.shape[1] + 32 * self.record.sites.size
         return np.array_split(rows, min(rows.size, rows.size * size // _VALIDATION_VALUES + 1))
 
-    def signal(self, raw: Tensor, batch: TrainingBatch) -> Array:
-        """The head's signal where there is a truth. Of a generator's members, the first's."""
-        found = self.model.head.signal(raw[: len(batch.x)])
-        return found.where(batch.truth.isfinite(), np.nan).cpu().numpy()
+    @torch.no_grad()
+    def _first_stage(self, rows: Array) -> tuple[Tensor, Tensor]:
+        """The first network's outputs at some times, and the truth there."""
+        batches = map(self.examples, self.split(rows))
+        pairs = [(self.model.network[0](batch.x, batch.season), batch.truth) for batch in batches]
+        return torch.cat([raw for raw, _ in pairs]), torch.cat([truth for _, truth in pairs])
 
     def signals(self, most: int) -> tuple[Array, Array]:
         """The head's signal and the truth, at the times of training and then of validation.
@@ -280,26 +299,20 @@ class _BatchMaker:
         """
         past, held = (self.record.periods[period] for period in ("train", "validation"))
         some = past[np.linspace(0, past.size - 1, min(most, past.size)).round().astype(int)]
+        some, rows = np.append(some, held), np.append(past, held)
+        raw, truth = self._first_stage(some)
         signal = np.full(self.record.values.shape, np.nan, np.float32)
-        signal[held] = self.held_signal
-        with torch.no_grad():
-            for part in self.split(some):
-                batch = self.examples(part)
-                signal[part] = self.signal(self.model.network[0](batch.x, batch.season), batch)
-        rows = np.append(past, held)
+        signal[some] = self.model.head.signal(raw).where(truth.isfinite(), np.nan).cpu().numpy()
         return signal[rows], self.record.values[rows]
 
-    def finish(self, network: nn.Module) -> None:
-        """Keep a trained stage's outputs, and let the head learn from them."""
-        batches = (self.examples(rows) for rows in self.split(np.arange(len(self.values))))
-        with torch.no_grad():
-            outputs = torch.cat([network(batch.x, batch.season) for batch in batches])
-        self.earlier = torch.cat([self.earlier, outputs], dim=1)
-        rows = self.record.periods["train"]
-        truth = torch.cat([self.examples(part).truth for part in self.split(rows)])
-        for name, values in self.model.head.refine(self.earlier[rows], truth, self.climate).items():
-            self.model.parts["climate"][name] = ("site", values)
-        self.climate = self.model.climate(self.device)
+    def refine(self) -> None:
+        """Keep the trained first stage's outputs, and let the head learn from them."""
+        model, rows = self.model, self.record.periods["train"]
+        self.earlier, truth = self._first_stage(np.arange(len(self.scores)))
+        found = model.head.refine(self.earlier[rows], truth[rows], self.climate)
+        sited = {name: ("site", values) for name, values in found.items()}
+        model.parts["climate"] = model.parts["climate"].assign(sited)
+        self.climate = model.climate(self.device)
 
 
 def _stage_options(options: Options, stage: int, stages: int) -> Options:

@@ -1,7 +1,8 @@
 """The data of a fit: predictors and one target, paired in time and split."""
 
 import warnings
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -10,10 +11,11 @@ import xarray as xr
 
 from xdownscale._support import Array
 from xdownscale.checks import require_memory
-from xdownscale.errors import InputError, IntervalError, MissingVariableError
+from xdownscale.errors import GridError, InputError, IntervalError, MissingVariableError
 from xdownscale.fields import times
 from xdownscale.grids import sphere
 from xdownscale.grids.grid import Grid, no_overlap
+from xdownscale.ops.align import match_points
 from xdownscale.ops.series import time_series, time_varying_names
 from xdownscale.ops.space import static_coords, with_terrain
 from xdownscale.ops.standardize import standard_dataset
@@ -94,6 +96,24 @@ class PairedData:
     def dates(self) -> xr.DataArray:
         """The date that each time of the predictors counts for."""
         return step_dates(self.inputs)
+
+    def lagged(self, lags: Sequence[int]) -> Array:
+        """For each time and lag, the index of that earlier time."""
+        return self.time_step.lagged(self.inputs["time"].values, lags)
+
+    def on_sites_of(self, template: xr.Dataset) -> "PairedData":
+        """The same, with its sites in the order of an earlier fit's. Others are a `GridError`."""
+        first = self.target.isel(time=0, drop=True)
+        column = np.full(first.size, -1)
+        column[self.sites] = np.arange(self.sites.size)
+        matched = match_points(first.copy(data=column.reshape(first.shape)), template)
+        order = matched.transpose(*Grid.of(template).dims).values.ravel()[template["sites"].values]
+        if order.size != self.sites.size or (order < 0).any():
+            raise GridError(
+                f"The target has {self.sites.size} points that can be fitted, and they are not the "
+                f"{order.size} of the model."
+            )
+        return replace(self, values=self.values[:, order], sites=self.sites[order])
 
     @property
     def places(self) -> Grid:

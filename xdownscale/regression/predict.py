@@ -1,10 +1,14 @@
 """The ``predict`` verb."""
 
 import copy
+import math
 import warnings
+from collections.abc import Callable
 from functools import partial
+from itertools import chain
 from os import PathLike
 from typing import Any
+from uuid import uuid4
 
 import numpy as np
 import xarray as xr
@@ -97,79 +101,115 @@ def _run_model(
     seed: int,
     device: Any,
 ) -> xr.Variable:
-    """The model's ``count`` outputs on (time, ..., output, *points)."""
-    predictors, grid, sites = model.predictors, Grid.of(model.target), model.target["sites"].values
-    first = data[predictors.names[0]]
+    """The model's ``count`` outputs on (*times, ..., output, *points), a block of times at once."""
+    predictors, grid = model.predictors, Grid.of(model.target)
+    first, fields = data[predictors.names[0]], predictors.fields(data)
     in_order = {dim: size for dim, size in first.sizes.items() if dim in TIME_DIMS}
     stamps = days.variable.set_dims(in_order).values.ravel()
     dates = Dates.of(stamps)
     if unseen := set(dates.month.tolist()) - set(model.target.attrs["months"]):
         warnings.warn(f"{model.name} was not trained on the months {sorted(unseen)}.", stacklevel=3)
-    # A network runs once for all the members that scatter round its signal.
-    scattered = members is not None and "scatter" in model.parts
-    run = (model.signal_runner if scattered else model.runner)(device)
     lagged = predictors.time_step.lagged(stamps, model.lags, first.sizes.get("init_time", 1))
-    source = predictors.read(data, dates)
-    own = predictors.layout["centre"]
-    size = own.size * len(model.lags) + count * grid.size
-    random = (members is not None or model.always_random) and not scattered
-    width = source.size // (own.size * stamps.size) * (members or 1)  # results for each time
-    held = 1 if is_lazy(source.data) else stamps.size
+
+    others = predictors.other_sizes(fields)
+    sizes = others | ({"member": others.get("member", 1) * members} if members else {})
+    sizes |= {"output": count, **dict(zip(grid.dims, grid.shape, strict=True))}
+    shape, lazy = tuple(sizes.values()), any(is_lazy(field.data) for field in fields.values())
     remedy = "Ask for fewer members, or chunk the predictors along time."
-    require_memory(4 * held * width * count * grid.size, "The prediction", remedy)
+    require_memory(4 * (1 if lazy else stamps.size) * math.prod(shape), "The prediction", remedy)
+    keys = draw_keys(data, members).set_dims({**others, "draw": members or 1}).values
+    runner = _BlockRunner(model, count, members, seed, keys.reshape(-1, members or 1), device)
 
-    def kernel(x: Array, *labels: Array) -> Array:
-        shape = np.broadcast_shapes(x.shape[: -own.ndim - 1], *(part.shape for part in labels))
-        x = np.broadcast_to(x, shape + x.shape[-own.ndim - 1 :])
-        day, key, member = (np.broadcast_to(part, shape).ravel() for part in labels)
-        result = np.full((day.size, count, grid.size), np.nan, np.float32)
-        for rows in np.array_split(
-            np.arange(day.size), min(day.size, day.size * size // _BATCH_VALUES + 1)
-        ):
-            keys = zip(member[rows].tolist(), key[rows].tolist(), strict=True)
-            rngs = [np.random.default_rng([seed, *pair]) for pair in keys] if random else None
-            scores = predictors.scaled(x[np.unravel_index(rows, shape)])
-            result[rows[0] : rows[-1] + 1, :, sites] = run(PredictorBatch(scores, day[rows], rngs))
-        return result.reshape(*shape, count, *grid.shape)
-
-    keys, draws = predictors.time_step.keys(stamps), draw_keys(data, members)
-    step, pieces = max(1, _CHUNK_VALUES // (size * width)), []
-    for start in range(0, stamps.size, step):
-        rows = slice(start, start + step)
-        x = xr.Variable.concat([source[{SAMPLE: index}] for index in lagged[rows].T], "lag")
-        if is_lazy(x.data):
-            x = x.chunk(dict.fromkeys((SAMPLE, "lag", *own.dims), -1))
-        sizes = {"output": count} | dict(zip(grid.dims, grid.shape, strict=True))
-        apply = partial(
-            xr.apply_ufunc,
-            output_core_dims=[list(sizes)],
-            dask="parallelized",
-            output_dtypes=[np.float32],
-            dask_gufunc_kwargs={"output_sizes": sizes, "allow_rechunk": True},
-            keep_attrs=False,
-        )
-        labels = [xr.Variable(SAMPLE, part[rows]) for part in (dates.day, keys)]
-        labels.append(xr.Variable((), 0) if scattered else draws)
-        piece = apply(kernel, x, *labels, input_core_dims=[["lag", *own.dims], [], [], []])
-        if scattered:
-            ticks = xr.Variable(SAMPLE, predictors.time_step.ticks(stamps[rows]))
-            draw = partial(
-                _draw, Scatter(model.parts["scatter"], model.trace, seed), sites, grid.shape
-            )
-            piece = apply(draw, piece, ticks, draws, input_core_dims=[list(sizes), [], []])
-        pieces.append(piece)
-    return unsampled(xr.Variable.concat(pieces, SAMPLE), first)
+    read = sum(field.size for field in fields.values()) // stamps.size
+    gathered = predictors.layout["centre"].size * len(runner.keys)
+    step = max(1, _CHUNK_VALUES // (max(read, gathered) + math.prod(shape)))
+    values: Any = [] if lazy else np.empty((stamps.size, *shape), np.float32)
+    for rows in (slice(start, start + step) for start in range(0, stamps.size, step)):
+        needed = slice(min(lagged[rows].min(), rows.start), max(lagged[rows].max() + 1, rows.stop))
+        block, index = fields[{SAMPLE: needed}], lagged[rows] - needed.start
+        task = partial(runner, (len(index), *shape), stamps[rows], dates[needed], index)
+        if lazy:
+            values.append(_lazily(task, block, (len(index), *shape)))
+        else:
+            values[rows] = task(block)
+    values = np.concatenate(values) if lazy else values
+    return unsampled(xr.Variable((SAMPLE, *sizes), values), first)
 
 
-def _draw(
-    scatter: Scatter, sites: Array, shape: tuple[int, ...], signal: Array, *labels: Array
-) -> Array:
-    """Members on (..., 1, *shape), from a signal that is shaped likewise."""
-    flat = signal.reshape(*signal.shape[: -len(shape) - 1], -1)
-    values = scatter(flat[..., sites], *labels)
-    result = np.full((*values.shape[:-1], flat.shape[-1]), np.nan, np.float32)
-    result[..., sites] = values
-    return result.reshape(*values.shape[:-1], 1, *shape)
+class _BlockRunner:
+    """Runs a model on some times, in memory.
+
+    ``keys`` are those of the noise: a row for each series of the predictors, such as their members,
+    and a column for each member that is drawn from it.
+    """
+
+    def __init__(
+        self,
+        model: Regression,
+        count: int,
+        members: int | None,
+        seed: int,
+        keys: Array,
+        device: Any,
+    ) -> None:
+        self.predictors, self.count, self.seed, self.keys = model.predictors, count, seed, keys
+        self.sites, self.points = model.target["sites"].values, Grid.of(model.target).size
+        self.scatter, self.random = None, members is not None or model.always_random
+        if members is not None and "scatter" in model.parts:
+            # A network runs once for all the members that scatter round its signal.
+            self.scatter, self.random = Scatter(model.parts["scatter"], model.trace, seed), False
+        self.run = (model.signal_runner if self.scatter else model.runner)(device)
+
+    def __call__(
+        self, shape: tuple[int, ...], stamps: Array, dates: Dates, lagged: Array, fields: xr.Dataset
+    ) -> Array:
+        """The results at ``stamps``, whose lags are the rows ``lagged`` of fields on ``dates``."""
+        time_step, own = self.predictors.time_step, self.predictors.layout["centre"].shape
+        scores = self.predictors.scores(fields, dates).reshape(-1, len(self.keys), *own)
+        days, time_keys = Dates.of(stamps).day, time_step.keys(stamps)
+        runs = (stamps.size, len(self.keys), 1 if self.scatter else self.keys.shape[1])
+        values = np.empty((math.prod(runs), self.count, self.sites.size), np.float32)
+        size = math.prod(own) * lagged.shape[1] + self.count * self.points
+        batches = min(len(values), len(values) * size // _BATCH_VALUES + 1)
+        for batch in np.array_split(np.arange(len(values)), batches):
+            time, series, draw = np.unravel_index(batch, runs)
+            pairs = zip(self.keys[series, draw].tolist(), time_keys[time].tolist(), strict=True)
+            rngs = [np.random.default_rng([self.seed, *x]) for x in pairs] if self.random else None
+            x = scores[lagged[time], series[:, None]]
+            values[batch] = self.run(PredictorBatch(x, days[time], rngs))
+        if self.scatter:
+            ticks = time_step.ticks(stamps)[:, None, None]
+            values = self.scatter(values.reshape(*runs, -1), ticks, self.keys)
+        if self.sites.size == self.points:
+            return values.reshape(shape)
+        result = np.full((*values.shape[:-1], self.points), np.nan, np.float32)
+        result[..., self.sites] = values
+        return result.reshape(shape)
+
+
+def _lazily(task: Callable[[xr.Dataset], Array], fields: xr.Dataset, shape: tuple[int, ...]) -> Any:
+    """``task(fields)`` as one dask chunk of this shape, which a single task makes."""
+    import dask.array as da
+
+    dims, coords = {name: x.dims for name, x in fields.items()}, dict(fields.coords.variables)
+
+    def run(*arrays: Array) -> Array:
+        pairs = zip(dims, arrays, strict=True)
+        return task(xr.Dataset({name: (dims[name], array) for name, array in pairs}, coords))
+
+    # Each field has axes of its own, which the result lacks, so dask joins its chunks along them.
+    axes = {f"result {axis}": size for axis, size in enumerate(shape)}
+    pairs = [(da.asarray(x.data), [f"{name} {d}" for d in x.dims]) for name, x in fields.items()]
+    return da.blockwise(
+        run,
+        tuple(axes),
+        *chain.from_iterable(pairs),
+        new_axes=axes,
+        concatenate=True,
+        align_arrays=False,
+        name=f"predict-{uuid4().hex}",
+        meta=np.empty((0,) * len(shape), np.float32),
+    )
 
 
 def _as_variables(
@@ -187,10 +227,8 @@ def _as_variables(
         name: found for name, found in data.coords.variables.items() if name in kept
     }
     if members is not None:
-        given = data["member"].values if "member" in values.dims else None
+        given = data["member"].values if "member" in data.dims else None
         coords |= member_coords(given, members, _LOCAL_ONLY)
-        values = values.stack(stacked=[dim for dim in ("member", "draw") if dim in values.dims])
-        values = xr.Variable([*values.dims[:-1], "member"], values.data)
     coords |= target.coords.variables
     fields, used = {}, 0
     for output in outputs:

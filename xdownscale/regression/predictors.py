@@ -1,7 +1,7 @@
 """Predictors as numbers: chosen, gathered round stations, quantile-mapped, lagged and scaled."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -99,7 +99,7 @@ class Predictors:
         specs = {str(name): FieldSpec.of(variable).record() for name, variable in inputs.items()}
         parts = {"layout": layout, "specs": xr.Dataset(attrs=specs)}
 
-        values = cls(parts)._gathered(inputs).compute()
+        values = cls(parts)._gathered(cls(parts).fields(inputs)).compute()
         held = np.isfinite(values.values[train]).any(axis=(0, *range(1, values.ndim - 3), -2, -1))
         if not held.any():
             raise InputError("The predictors are all missing in the training period.")
@@ -113,7 +113,7 @@ class Predictors:
         scaler = Scaler.of(self._rooted(values.values[train]))
         layout["centre"] = (values.dims[1:], scaler.means)
         layout["spread"] = (values.dims[1:], scaler.stds)
-        return self, self.scaled(values.values)
+        return self, self._scaled(values.values)
 
     def select(self, data: xr.Dataset) -> xr.Dataset:
         """The variables and levels that are read, checked against those of the fit."""
@@ -134,8 +134,20 @@ class Predictors:
         data = data[self.names]
         levels = sorted({level for _, level in self.channels.layers if level is not None})
         if levels and "level" in data.dims:
-            data = data.sel(level=select_levels(data["level"], levels, "predictors").values)
+            if data["level"].values.tolist() != levels:
+                data = data.sel(level=select_levels(data["level"], levels, "predictors").values)
+        elif levels:
+            self.channels.fields(data)  # which says what is absent
         return data
+
+    def require_no_more(self, data: xr.Dataset) -> None:
+        """Refuse data with variables, levels or points that the fit did not have."""
+        used = match_points(self.select(data), self.layout)
+        if len(used) < len(data) or math.prod(used.sizes.values()) < math.prod(data.sizes.values()):
+            raise InputError(
+                f"The model reads {list(self.channels.names)} on {Grid.of(self.layout)}, and the "
+                "predictors have more variables, levels or points."
+            )
 
     def dates(self, data: xr.Dataset) -> xr.DataArray:
         """The date that each time counts for. The first release's models go by the stamps."""
@@ -143,13 +155,26 @@ class Predictors:
         assert dates is not None
         return dates
 
-    def read(self, data: xr.Dataset, dates: Dates) -> xr.Variable:
-        """The values of what :meth:`select` gave, not yet scaled; lazy if the data is."""
-        values = self._gathered(match_points(data, self.layout))
-        return self._mapped(values, dates) if "tables" in self.parts else values
+    def fields(self, data: xr.Dataset) -> xr.Dataset:
+        """What :meth:`select` gave, with its times first and on one axis; lazy if the data is."""
+        data, space = match_points(data, self.layout), Grid.of(self.layout).dims
+        flat = {x: samples(data[x]).variable.transpose(SAMPLE, ..., *space) for x in self.names}
+        return xr.Dataset(flat, {key: data.variables[key] for key in {"level"} & {*data.coords}})
 
-    def scaled(self, values: Array) -> Array:
-        """Standard scores, with zero for the predictors that are not used."""
+    def other_sizes(self, fields: xr.Dataset) -> dict[Hashable, int]:
+        """The dimensions of :meth:`fields` that a model does not see, with ``member`` last."""
+        seen = (SAMPLE, "level", *Grid.of(self.layout).dims)
+        dims = sorted((dim for dim in fields.dims if dim not in seen), key=lambda d: d == "member")
+        return {dim: fields.sizes[dim] for dim in dims}
+
+    def scores(self, fields: xr.Dataset, dates: Dates) -> Array:
+        """The standard scores of :meth:`fields`, with any other dimensions after the time."""
+        values = self._gathered(fields).compute()
+        if "tables" in self.parts:
+            values = self._mapped(values, dates)
+        return self._scaled(values.values)
+
+    def _scaled(self, values: Array) -> Array:
         scaler = Scaler(*(self.layout.variables[name].values for name in ("centre", "spread")))
         return scaler.scale(self._rooted(values))
 
@@ -169,19 +194,19 @@ class Predictors:
             np.sqrt(values[..., channel, :, :], out=values[..., channel, :, :])
         return values
 
-    def _gathered(self, data: xr.Dataset) -> xr.Variable:
-        grid, cells, fields = Grid.of(self.layout), self.layout.variables.get("cells"), {}
+    def _gathered(self, fields: xr.Dataset) -> xr.Variable:
+        """The channels, on the whole grid or on the cells round each station."""
+        space, cells, picked = Grid.of(self.layout).dims, self.layout.variables.get("cells"), {}
         own = ("row", "column") if cells is None else cells.dims
-        for name in self.names:
-            field = samples(data[name]).variable.transpose(SAMPLE, ..., *grid.dims)
-            lead, values = field.ndim - len(grid.dims), field.data
+        for name, field in fields.data_vars.variables.items():
+            lead, values = field.ndim - len(space), field.data
             if cells is not None:
-                values = values.reshape((*field.shape[:lead], -1))[..., cells.values.ravel()]
+                values = values.reshape((*field.shape[:lead], -1))
+                values = np.take(values, cells.values.ravel(), axis=-1)
                 values = values.reshape(field.shape[:lead] + cells.shape)
-            fields[name] = ((*field.dims[:lead], *own), values)
-        flat = xr.Dataset(fields, {key: data.variables[key] for key in {"level"} & {*data.coords}})
-        others = [dim for dim in flat.dims if dim not in (SAMPLE, "level", *own)]
-        return self.channels.stack(flat, (SAMPLE, *others, *own[:-2], "channel", *own[-2:]))
+            picked[name] = ((*field.dims[:lead], *own), values)
+        dims = (SAMPLE, *self.other_sizes(fields), *own[:-2], "channel", *own[-2:])
+        return self.channels.stack(xr.Dataset(picked, fields.coords.variables), dims)
 
     def _learn_mapping(self, values: xr.Variable, record: PairedData) -> None:
         name, labels = str(record.target.name), self.channels.names

@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 
 from xdownscale._support import Array
-from xdownscale.correction.mapper import Seasons
+from xdownscale.correction.mapper import MONTH_OF_DAY
 from xdownscale.errors import InputError
 from xdownscale.fields.times import Dates
 from xdownscale.regression import linear
@@ -18,7 +18,6 @@ from xdownscale.regression.scatter import as_observed, learn_amounts
 from xdownscale.regression.station_models import StationFeatures, StationModel
 from xdownscale.training.options import Options
 
-_MONTH_OF_DAY = Seasons("month").owner
 _MIN_DAYS = 40  # a month with fewer uses the regression of the whole year
 _BATCH_VALUES, _TRIAL_MEMBERS = 1 << 18, 8
 _ODDS_INERTIA = 250  # some six years of validation days correct half of the error in wet days
@@ -86,8 +85,9 @@ class SDSM(StationModel):
         return {**super().settings(), "inflation": self.inflation}
 
     def learn(self, record: PairedData, options: Options) -> xr.Dataset:
-        table, wet = self.table(record, options.seed), self.trace
-        month = _MONTH_OF_DAY[Dates.of(record.dates).day]
+        self.start_anew(record)
+        table, wet = self.learn_features(record, options.seed), self.trace
+        month = MONTH_OF_DAY[Dates.of(record.dates).day]
         sites, features = self.used.shape
         amount, chance = np.zeros((2, sites, 12, features + 1))
         noise, factor = np.full((sites, 12), np.nan), np.ones((sites, 12))
@@ -148,7 +148,7 @@ class SDSM(StationModel):
 
     def _terms(self, batch: PredictorBatch) -> tuple[Array, Array, Array, Array]:
         """The regression's value, its noise (missing without a result), wet log-odds and factor."""
-        (x, whole), month = self.features(batch.x), _MONTH_OF_DAY[batch.day]
+        (x, whole), month = self.features(batch.x), MONTH_OF_DAY[batch.day]
         fitted = self.parts["regressions"].variables
         amount, noise, chance, factor = (
             fitted[name].values.swapaxes(0, 1) for name in ("amount", "noise", "chance", "factor")

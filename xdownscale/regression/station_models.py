@@ -29,22 +29,19 @@ class StationFeatures:
     lagged: Array
     record: PairedData
 
-    def features(self, site: int, rows: Array) -> Array:
-        """One station's features at some times."""
-        return self.values[:, site][self.lagged[rows]].reshape(rows.size, -1)
-
     def complete(
         self, site: int, period: str, used: Array | None = None
     ) -> tuple[Array, Array, Array]:
         """The features, target and times of one station where none of them is missing."""
         rows = self.record.periods[period]
-        x, y = self.features(site, rows), self.record.values[rows, site]
+        x = self.values[:, site][self.lagged[rows]].reshape(rows.size, -1)
+        y = self.record.values[rows, site]
         x = x if used is None or used.all() else x[:, used]
         known = np.isfinite(y) & np.isfinite(x).all(axis=1)
         return x[known], y[known], rows[known]
 
-    def scores(self, method: str, seed: int) -> Array:
-        """The worth of each feature, shaped (site, feature)."""
+    def importance(self, method: str, seed: int) -> Array:
+        """How much each feature tells of the target, shaped (site, feature)."""
         sites = range(self.values.shape[1])
         return np.array(
             [_feature_scores(method, *self.complete(s, "train")[:2], seed) for s in sites]
@@ -67,16 +64,15 @@ class StationModel(Regression):
         names = ("points", "lags", "mapped", "screening", "keep")
         return {name: getattr(self, name) for name in names}
 
-    def table(self, record: PairedData, seed: int) -> StationFeatures:
-        """Read and screen the predictors."""
-        table = StationFeatures(
-            *self.read_predictors(record, points=self.points, mapped=self.mapped), record
-        )
+    def learn_features(self, record: PairedData, seed: int) -> StationFeatures:
+        """Learn the predictors, and which of them each station uses."""
+        scores = self.learn_predictors(record, points=self.points, mapped=self.mapped)
+        table = StationFeatures(scores, record.lagged(self.lags), record)
         used = np.ones((record.sites.size, len(self.lags) * table.values[0, 0].size), bool)
         if self.screening is not None:
             key = (self.screening, self.points, tuple(self.lags), self.mapped, seed)
             if key not in record.screened:
-                record.screened[key] = table.scores(self.screening, seed)
+                record.screened[key] = table.importance(self.screening, seed)
             order = np.argsort(-record.screened[key], axis=1, kind="stable")
             np.put_along_axis(used, order[:, self.keep :], False, axis=1)
         self.parts["screened"] = xr.Dataset({"used": (("site", "feature"), used)})
@@ -166,13 +162,11 @@ def screen_predictors(
         _check_screening(method)
     record = PairedData.of(inputs, target, validation)
     predictors, values = Predictors.learn(record, points=points, mapped=mapped)
-    table = StationFeatures(
-        values, record.time_step.lagged(record.inputs["time"].values, lags), record
-    )
+    table = StationFeatures(values, record.lagged(lags), record)
     frames = [
         frame.assign(method=method)
         for method in methods
-        for frame in _rankings(table.scores(method, seed), predictors, lags, record)
+        for frame in _rankings(table.importance(method, seed), predictors, lags, record)
     ]
     return pd.concat(frames).set_index(["method", "station", "rank"]).sort_index()
 

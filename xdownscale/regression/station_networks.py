@@ -29,17 +29,19 @@ class _StationNetworks(StationModel, NetworkRegression):
     """A ridge regression for each station, and a network that learns what it leaves."""
 
     steps, batch_size, learning_rate, weight_decay = 3000, 128, 2e-3, 0.5
-    hidden: int
 
-    def configure(self, hidden: int, head: str | Head | Mapping[str, Any]) -> None:
+    def __init__(
+        self, hidden: int, head: str | Head | Mapping[str, Any], **predictors: Any
+    ) -> None:
+        super().__init__(**predictors)
         require_counts(hidden=hidden)
         self.hidden, self.head = hidden, find_head(head)
 
     def settings(self) -> dict[str, Any]:
         return {**super().settings(), "hidden": self.hidden, "head": self.head.settings()}
 
-    def prepare(self, record: PairedData, seed: int) -> tuple[Array, Array]:
-        table, climate = self.table(record, seed), self.parts["climate"]
+    def prepare(self, record: PairedData, seed: int) -> Array:
+        table, climate = self.learn_features(record, seed), self.parts["climate"]
         guess = np.zeros((len(self.used), self.used.shape[1] + 1), np.float32)
         for site, used in enumerate(self.used):
             (x, y, _), (held, truth, _) = (
@@ -56,7 +58,7 @@ class _StationNetworks(StationModel, NetworkRegression):
             best = errors.sum(axis=0).argmin() if truth.size else len(path) // 2
             guess[site, np.append(used, True)] = path[best]
         self.parts["guess"] = xr.Dataset({"coefficients": (("site", "term"), guess)})
-        return table.values, table.lagged
+        return table.values
 
     def body(self) -> nn.Module:
         """The hidden layers."""
@@ -113,8 +115,9 @@ class StationMLP(_StationNetworks):
         head: str | Head | Mapping[str, Any] = "mean",
         optimizer: str = "adam",
     ) -> None:
-        super().__init__(points=points, lags=lags, mapped=mapped, screening=screening, keep=keep)
-        self.configure(hidden, head)
+        super().__init__(
+            hidden, head, points=points, lags=lags, mapped=mapped, screening=screening, keep=keep
+        )
         if optimizer not in OPTIMIZERS:
             raise InputError(f"Unknown optimizer {optimizer!r}. {choices(optimizer, OPTIMIZERS)}")
         if optimizer == "lm":
@@ -136,10 +139,10 @@ class StationMLP(_StationNetworks):
         return (4096, 40) if self.optimizer == "lm" else super().schedule()
 
     def objectives(
-        self, network: nn.Module, climate: Climate, rate: float
+        self, network: nn.Module, climate: Climate, rate: float, seed: int
     ) -> tuple[nn.Module, list[Objective]]:
         if self.optimizer != "lm":
-            return super().objectives(network, climate, rate)
+            return super().objectives(network, climate, rate, seed)
 
         def unpack(batch: TrainingBatch) -> tuple[tuple[Tensor, ...], Tensor]:
             return (batch.x, batch.season), to_scores(batch.truth, climate)
@@ -190,8 +193,9 @@ class StationCNN(_StationNetworks):
         hidden: int = 32,
         head: str | Head | Mapping[str, Any] = "mean",
     ) -> None:
-        super().__init__(points=points, lags=lags, mapped=mapped, screening=screening, keep=keep)
-        self.configure(hidden, head)
+        super().__init__(
+            hidden, head, points=points, lags=lags, mapped=mapped, screening=screening, keep=keep
+        )
 
     def body(self) -> nn.Module:
         sites, channels, rows, columns = self.parts["layout"]["centre"].shape
