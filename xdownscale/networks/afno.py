@@ -3,7 +3,7 @@
 Parameters have the names and shapes of the published checkpoints (Pathak et al., 2022).
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Self
 
@@ -12,8 +12,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from xdownscale.errors import ModelError
-from xdownscale.networks.fourier import fourier_basis
-from xdownscale.networks.kernels import dense, is_cpu_inference, packed, recomputed
+from xdownscale.networks.fourier import FourierBasis, fourier_basis
+from xdownscale.networks.kernels import dense, packed, recomputed, working_type
 
 NORM_EPSILON = 1e-6
 _CHUNK = 1080  # tokens at a time on a CPU, so that the MLP's hidden layer stays in the cache
@@ -81,41 +81,55 @@ class _MLP(nn.Module):
 
     def forward(self, x: Tensor, weights: list[Tensor] | None = None) -> Tensor:
         first, second = weights or (self.fc1.weight, self.fc2.weight)
-        hidden = torch.ops.aten.gelu_(dense(x, first, self.fc1.bias))  # exact, and in place
-        return dense(hidden, second, self.fc2.bias)
+        return dense(dense(x, first, self.fc1.bias, gelu=True), second, self.fc2.bias)
 
 
 class _Filter(nn.Module):
-    """Mixes tokens over the globe: one small complex MLP, applied to every kept Fourier mode."""
+    """Mixes tokens over the globe: one small complex MLP, applied to every kept Fourier mode.
+
+    Its three stages are apart, as the first and last can be done on a few rows at a time. Tokens
+    are (column, row, channel), and a zonal spectrum is (group, wavenumber and part, row, channel).
+    """
 
     def __init__(self, config: AFNOConfig) -> None:
         super().__init__()
         self.config = config
-        self.size = config.width // config.groups
-        self.w1 = _blank(2, config.groups, self.size, self.size)
-        self.b1 = _blank(2, config.groups, self.size)
-        self.w2 = _blank(2, config.groups, self.size, self.size)
-        self.b2 = _blank(2, config.groups, self.size)
+        size = config.width // config.groups
+        self.w1 = _blank(2, config.groups, size, size)
+        self.b1 = _blank(2, config.groups, size)
+        self.w2 = _blank(2, config.groups, size, size)
+        self.b2 = _blank(2, config.groups, size)
 
-    def forward(self, x: Tensor, groups: slice = slice(None)) -> Tensor:
-        """Filter some groups of channels; ``x`` is (batch, row, column, channel of those)."""
-        (batch, rows, columns, width), size = x.shape, self.size
-        basis = fourier_basis(rows, columns, self.config.kept_fraction, x.device, x.dtype)
-        zonal = dense(basis.zonal, x.permute(2, 1, 0, 3).reshape(columns, -1).T)
-        modes = basis.meridional @ zonal.reshape(-1, 2 * rows, batch * width)
-        count = width // size
-        z = (
-            modes.reshape(-1, 2, batch, count, size)
-            .permute(3, 0, 2, 1, 4)
-            .reshape(count, -1, 2 * size)
-        )
+    def forward(self, x: Tensor) -> Tensor:
+        """Filter whole samples, (batch, row, column, channel)."""
+        spectra = self.zonal(x.permute(2, 0, 1, 3).flatten(1, 2)).unflatten(2, x.shape[:2])
+        spectra = self.mix(spectra.transpose(1, 2)).transpose(1, 2)
+        return self.zonal_inverse(spectra.flatten(2, 3)).unflatten(1, x.shape[:2]).movedim(0, 2)
+
+    def zonal(self, tokens: Tensor) -> Tensor:
+        """The zonal spectrum of some rows of tokens."""
+        spectrum = dense(self._basis.zonal, tokens.flatten(1).T)
+        return spectrum.view(len(spectrum), tokens.shape[1], self.config.groups, -1).movedim(2, 0)
+
+    def mix(self, spectrum: Tensor, groups: slice = slice(None)) -> Tensor:
+        """Filter the zonal spectrum of all rows, for some groups of channels."""
+        meridional, size = self._basis.meridional, spectrum.shape[-1]
+        waves = spectrum.reshape(-1, meridional.shape[1], size)
+        z = (meridional.expand(len(waves), -1, -1) @ waves).view(len(spectrum), -1, 2 * size)
         z = _complex_layer(z, self.w1[:, groups], self.b1[:, groups]).relu_()
         z = _complex_layer(z, self.w2[:, groups], self.b2[:, groups])
-        z = functional.softshrink(z, self.config.shrinkage)
-        modes = z.reshape(count, -1, batch, 2, size).permute(1, 3, 2, 0, 4).reshape(modes.shape)
-        zonal = (basis.meridional.T @ modes).reshape(zonal.shape)
-        y = dense(basis.zonal_inverse, zonal.T)
-        return y.reshape(columns, rows, batch, width).permute(2, 1, 0, 3)
+        z = functional.softshrink(z, self.config.shrinkage).view(len(waves), -1, size)
+        return (meridional.T.expand(len(waves), -1, -1) @ z).view(spectrum.shape)
+
+    def zonal_inverse(self, spectrum: Tensor) -> Tensor:
+        """The rows of tokens that have this zonal spectrum."""
+        tokens = dense(self._basis.zonal_inverse, spectrum.movedim(0, 2).flatten(1).T)
+        return tokens.view(len(tokens), -1, self.config.width)
+
+    @property
+    def _basis(self) -> FourierBasis:
+        config, like = self.config, self.w1
+        return fourier_basis(*config.patches, config.kept_fraction, like.device, like.dtype)
 
 
 def _complex_layer(z: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
@@ -141,17 +155,27 @@ class _FourierBlock(nn.Module):
         tokens = tokens + normed + self.filter(normed)  # the published network has both skips
         return tokens + self.mlp(self.norm2(tokens))
 
-    def update(self, tokens: Tensor, normed: Tensor) -> None:
-        """:meth:`forward` in place and in pieces that fit the cache; ``normed`` is scratch."""
-        chunks = tokens.view(-1, tokens.shape[-1]).split(_CHUNK)
-        for chunk, out in zip(chunks, normed.view(-1, tokens.shape[-1]).split(_CHUNK), strict=True):
-            chunk += out.copy_(self.norm1(chunk))
-        outs = tokens.split(self.filter.size, -1)
-        for group, part in enumerate(normed.split(self.filter.size, -1)):
-            outs[group].add_(self.filter(part, slice(group, group + 1)))
-        weights = [packed(layer.weight, len(chunks[0])) for layer in (self.mlp.fc1, self.mlp.fc2)]
-        for chunk in chunks:
-            chunk += self.mlp(self.norm2(chunk), weights)
+    def update(self, bands: Iterable[Tensor], spectrum: Tensor) -> Iterator[Tensor]:
+        """:meth:`forward` in place, on the bands of rows that make one sample.
+
+        Each band is yielded as soon as it is done, so that the next block finds it in the cache.
+        The blocks can share ``spectrum``: a band's rows of it are read before it is yielded.
+        """
+        held, first = [], 0
+        for band in bands:
+            normed, rows = self.norm1(band), spectrum[:, :, first : first + band.shape[1]]
+            held.append((band.add_(normed), rows.copy_(self.filter.zonal(normed))))
+            first += band.shape[1]
+        if len(held) == 1:
+            held = [(band, self.filter.mix(spectrum))]
+        else:
+            for group, part in enumerate(spectrum.split(1)):
+                part.copy_(self.filter.mix(part, slice(group, group + 1)))
+        count = held[0][0].shape[:2].numel()
+        weights = [packed(layer.weight, count) for layer in (self.mlp.fc1, self.mlp.fc2)]
+        for band, rows in held:
+            band += self.filter.zonal_inverse(rows)
+            yield band.add_(self.mlp(self.norm2(band), weights))
 
 
 class _Network(nn.Module):
@@ -201,8 +225,8 @@ class AFNO(_Network):
     """Maps normalised global fields, (batch, channel, row, column), to others on the same grid.
 
     Make one with ``AFNO(config).load(state)`` or ``AFNO(config).initialize(seed)``. Under
-    ``torch.no_grad()`` on a CPU it works in place and in chunks; otherwise it is differentiable,
-    and with ``recompute`` set it keeps only each block's input for the backward pass.
+    ``torch.no_grad()`` it works in place; otherwise it is differentiable, and with ``recompute``
+    set it keeps only each block's input for the backward pass.
     """
 
     recompute = False
@@ -222,48 +246,53 @@ class AFNO(_Network):
         """One pass; ``x`` is left as it is."""
         if self.pos_embed.is_meta:
             raise ModelError("This network has no weights yet. Call load() or initialize().")
+        if not torch.is_grad_enabled():
+            return self._infer(x)
         tokens = self.embed(x)
-        if is_cpu_inference(tokens):
-            scratch = torch.empty_like(tokens[:1])
-            for sample in tokens.split(1):
-                for block in self.blocks:
-                    assert isinstance(block, _FourierBlock)
-                    block.update(sample, scratch)
-            del scratch
-        else:
-            for block in self.blocks:
-                tokens = recomputed(block, tokens) if self.recompute else block(tokens)
+        for block in self.blocks:
+            tokens = recomputed(block, tokens) if self.recompute else block(tokens)
         return self.unembed(tokens)
 
-    def embed(self, x: Tensor) -> Tensor:
-        """From fields to tokens, (batch, row, column, width)."""
-        config, (rows, columns) = self.config, self.config.patches
-        layer = self.patch_embed["proj"]
+    def embed(self, x: Tensor, rows: slice = slice(None)) -> Tensor:
+        """From fields to the tokens of some rows of patches, (batch, row, column, width)."""
+        config, layer = self.config, self.patch_embed["proj"]
         assert isinstance(layer, _Affine)
-        patches = x.unflatten(3, (columns, config.patch_columns))
-        patches = patches.unflatten(2, (rows, config.patch_rows)).permute(0, 2, 4, 1, 3, 5)
-        position = self.pos_embed.view(rows, columns, -1)
-        tokens = position.new_empty(len(x), *position.shape)
-        for band in self._bands(x):
-            embedded = dense(patches[:, band].flatten(3), layer.weight.flatten(1), layer.bias)
-            tokens[:, band] = embedded + position[band]
-        return tokens
+        patches = x.unflatten(3, (-1, config.patch_columns)).unflatten(2, (-1, config.patch_rows))
+        patches = patches[:, :, rows].permute(0, 2, 4, 1, 3, 5).flatten(3)
+        position = self.pos_embed.view(*config.patches, -1)[rows]
+        return dense(patches, layer.weight.flatten(1), layer.bias) + position
 
     def unembed(self, tokens: Tensor) -> Tensor:
-        """From tokens back to fields."""
-        config, (rows, columns) = self.config, self.config.patches
-        patch = (config.patch_rows, config.patch_columns)
-        y = tokens.new_empty(len(tokens), config.out_channels, rows, patch[0], columns, patch[1])
-        for band in self._bands(tokens):
-            patches = dense(tokens[:, band], self.head.weight)  # there is no final norm
-            y[:, :, band] = patches.unflatten(3, (*patch, -1)).permute(0, 5, 1, 3, 2, 4)
-        return y.flatten(4).flatten(2, 3)
+        """From rows of tokens back to fields. There is no final norm."""
+        config = self.config
+        patches = dense(tokens, self.head.weight).to(tokens.dtype)
+        patches = patches.unflatten(3, (config.patch_rows, config.patch_columns, -1))
+        return patches.permute(0, 5, 1, 3, 2, 4).flatten(4).flatten(2, 3)
 
-    def _bands(self, x: Tensor) -> list[slice]:
-        """The rows of patches, cut into chunks where that is faster."""
-        rows, columns = self.config.patches
-        size = max(1, _CHUNK // columns) if is_cpu_inference(x) else rows
-        return [slice(first, first + size) for first in range(0, rows, size)]
+    def _infer(self, x: Tensor) -> Tensor:
+        """:meth:`forward` without gradients: in place, and on a CPU in bands that fit the cache.
+
+        Under autocast, the fields are still read and written in float32.
+        """
+        config, (rows, columns), device = self.config, self.config.patches, x.device.type
+        height = max(1, _CHUNK // columns) if device == "cpu" else rows
+        cuts = [slice(first, first + height) for first in range(0, rows, height)]
+        y = x.new_empty(len(x), config.out_channels, *x.shape[2:])
+        waves = len(fourier_basis(rows, columns, config.kept_fraction, x.device, x.dtype).zonal)
+        shape = (config.groups, waves, rows, config.width // config.groups)
+        spectrum = x.new_empty(shape, dtype=working_type(x))
+        for sample, result in zip(x.split(1), y.split(1), strict=True):
+            with torch.autocast(device, enabled=False):
+                bands: Iterable[Tensor] = [
+                    self.embed(sample, cut)[0].transpose(0, 1).contiguous() for cut in cuts
+                ]
+            for block in self.blocks:
+                assert isinstance(block, _FourierBlock)
+                bands = block.update(bands, spectrum)
+            for band, part in zip(bands, result.split(height * config.patch_rows, 2), strict=True):
+                with torch.autocast(device, enabled=False):
+                    part.copy_(self.unembed(band.transpose(0, 1)[None]))
+        return y
 
 
 class PrecipitationAFNO(_Network):

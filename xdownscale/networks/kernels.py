@@ -26,30 +26,44 @@ def recomputed(function: Callable[..., Tensor], *inputs: Tensor) -> Tensor:
     return checkpoint(function, *inputs, use_reentrant=False, preserve_rng_state=False)
 
 
-def dense(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """``x @ weight.T + bias``.
+def working_type(x: Tensor) -> torch.dtype:
+    """The type in which ``x`` would be multiplied: that of autocast, or else its own."""
+    device = x.device.type
+    return torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else x.dtype
+
+
+def dense(x: Tensor, weight: Tensor, bias: Tensor | None = None, *, gelu: bool = False) -> Tensor:
+    """``x @ weight.T + bias``, and the exact GELU of that if ``gelu`` is set.
 
     Inference on an x86 CPU goes through oneDNN, which, unlike PyTorch's default library, uses the
     widest vector instructions on every maker's chips.
     """
-    large = weight.is_mkldnn or x.numel() * len(weight) > _WORTH_A_KERNEL
-    return (_onednn if large and _uses_onednn(x) else functional.linear)(x, weight, bias)
+    large = x.numel() * len(weight) > _WORTH_A_KERNEL
+    if weight.is_mkldnn or (large and is_cpu_inference(x) and _has_onednn()):
+        # oneDNN's own GELU saves a pass, but on AVX2 it is four times slower than PyTorch's.
+        if gelu and torch.backends.cpu.get_cpu_capability() == "AVX512":
+            return _onednn(x, weight, bias, "gelu")
+        y = _onednn(x, weight, bias)
+    else:
+        y = functional.linear(x, weight, bias)
+    return torch.ops.aten.gelu_(y) if gelu else y
 
 
 def packed(weight: Tensor, rows: int) -> Tensor:
-    """``weight`` in the layout that :func:`dense` reads fastest, for ``rows`` rows at a time."""
-    if _uses_onednn(weight):
+    """``weight`` as :func:`dense` reads it fastest, ``rows`` at a time and without gradients."""
+    weight = weight.to(working_type(weight))
+    if weight.is_cpu and weight.dtype != torch.float64 and _has_onednn():
         return torch.ops.mkldnn._reorder_linear_weight(weight, rows)
     return weight
 
 
-def _onednn(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    # No activation is fused: oneDNN's exact GELU is four times slower than PyTorch's on AVX2.
-    return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
+def _onednn(x: Tensor, weight: Tensor, bias: Tensor | None, activation: str = "none") -> Tensor:
+    x, bias = x.to(weight.dtype), None if bias is None else bias.to(weight.dtype)
+    return torch.ops.mkldnn._linear_pointwise(x, weight, bias, activation, [], "none")
 
 
-def _uses_onednn(x: Tensor) -> bool:
-    return is_cpu_inference(x) and bool(torch.backends.mkldnn.enabled) and _onednn_works()
+def _has_onednn() -> bool:
+    return bool(torch.backends.mkldnn.enabled) and _onednn_works()
 
 
 @functools.cache
