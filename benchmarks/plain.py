@@ -27,6 +27,30 @@ def fourcastnet_step(weights, x):
     return patches.permute(0, 5, 1, 3, 2, 4).reshape(x.shape)
 
 
+def fourcastnet_operations():
+    """The multiplications and additions in the matrix products of one step of our backbone."""
+    tokens, width, modes = 90 * 180, 768, 90 * 46
+    mlp = 2 * tokens * width * 3072
+    mixing = 2 * modes * 8 * 192**2
+    transforms = 2 * (tokens * 92 + modes * 2 * 180) * width
+    return 2 * (12 * (mlp + mixing + transforms) + 2 * tokens * width * 1280)
+
+
+def matrix_products(operations, device, library):
+    """About this many float32 operations, in products of a shape that the device is best at."""
+    rows = 2160 if device == "cpu" else 8448
+    count = round(operations / (2 * rows * 3072 * 768))
+    x, weight = torch.rand(rows, 3072, device=device), torch.rand(768, 3072, device=device)
+    if library == "oneDNN":
+        weight = torch.ops.mkldnn._reorder_linear_weight(weight, rows)
+    for _ in range(count):
+        if library == "oneDNN":
+            y = torch.ops.mkldnn._linear_pointwise(x, weight, None, "none", [], "")
+        else:
+            y = F.linear(x, weight)
+    return y[0, 0].item()  # which waits for a GPU
+
+
 class ETEPS(nn.Module):
     """The authors' layout, with random weights: 64 channels, batch norm and edge padding."""
 

@@ -52,9 +52,41 @@ def test_a_checkpoint_resumes_on_the_other_device(name, first, then, tmp_path, m
 
 
 def test_the_settings_of_pytorch_are_left_as_they_were():
-    before = torch.backends.cudnn.allow_tf32, torch.are_deterministic_algorithms_enabled()
+    def settings():
+        flags = torch.backends.cudnn.allow_tf32, torch.backends.cuda.matmul.allow_tf32
+        return *flags, torch.are_deterministic_algorithms_enabled()
+
+    before = settings()
     every_model.apply(every_model.fit("eteps"), every_model.inputs())
-    assert (torch.backends.cudnn.allow_tf32, torch.are_deterministic_algorithms_enabled()) == before
+    every_model.apply(every_model.fitted("fourcastnet"), every_model.inputs(), precision="tf32")
+    assert settings() == before
+
+
+def test_float32_is_kept_where_the_user_has_allowed_tf32(monkeypatch):
+    model, data = every_model.fitted("fourcastnet"), every_model.inputs()
+    expected = every_model.apply(model, data)
+    monkeypatch.setattr(torch.backends.cuda.matmul, "allow_tf32", True)
+    xr.testing.assert_equal(every_model.apply(model, data), expected)
+    assert torch.backends.cuda.matmul.allow_tf32
+
+
+@pytest.mark.parametrize("name", ["fourcastnet", "afno"])
+@pytest.mark.parametrize(("precision", "bits"), [("tf32", 10), ("bfloat16", 7), ("float16", 10)])
+def test_each_precision_is_off_by_its_own_rounding(name, precision, bits):
+    if precision != "float16" and torch.cuda.get_device_capability()[0] < 8:
+        pytest.skip("the GPU is older than this arithmetic")
+    model, data = every_model.fitted(name), every_model.inputs()
+    exact, found = (every_model.apply(model, data, precision=p) for p in ("float32", precision))
+    assert f"in {precision}" in found.attrs["history"]
+    error = abs(found["t2m"] - exact["t2m"]).values.max() / exact["t2m"].values.std()
+    assert error < 8 * 2.0**-bits
+
+
+def test_a_forecast_makes_no_step_beyond_its_last():
+    model, passes = every_model.fit("fourcastnet", max_steps=1), []
+    model.backbone.register_forward_hook(lambda *_: passes.append(None))
+    xd.forecast(every_model.inputs()["globe"], 3, model=model)
+    assert len(passes) == 3
 
 
 @pytest.mark.parametrize(
@@ -68,3 +100,30 @@ def test_shipped_weights_in_tiles_and_chunks(options):
     assert_same(whole, on_cpu)
     assert_same(xd.downscale(coarse.chunk(time=1), dem, tile=90, **options).compute(), on_cpu)
     xr.testing.assert_equal(xd.downscale(coarse, dem, **options), whole)
+
+
+def storm():
+    """A coarse forecast of every quantity that has a network, and its fine terrain."""
+    fine = mountains(96, 80, times=8)
+    air = fine["t2m"].drop_attrs(deep=False)
+    wind = (air - air.mean()).assign_attrs(units="m s-1")
+    fine = fine.assign(u10=wind, v10=wind, d2m=(air - 4).assign_attrs(units="K"))
+    fine["gust"] = (3 + 2 * abs(wind)).assign_attrs(units="m s-1")
+    names = [name for name in fine.data_vars if name != "gust"]
+    forecast = xd.forecast(xd.regrid(fine, 0.25), 6, model="persistence", variables=names)
+    gust = xd.regrid(fine["gust"], 0.25).values[:6]
+    return forecast.assign(gust=(forecast["u10"].dims, gust, wind.attrs)), fine["elevation"]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"step": "1h"}, {"members": 3, "seed": 0}, {"members": 2, "seed": 0, "step": "2h"}],
+    ids=["best", "hourly", "calibrated", "calibrated in steps"],
+)
+def test_every_quantity_of_a_forecast(options):
+    coarse, dem = storm()
+    on_cpu = xd.downscale(coarse, dem, device="cpu", **options)
+    assert {"t2m", "tp", "u10", "v10", "gust", "d2m"} <= set(on_cpu)
+    assert np.isfinite(on_cpu["d2m"]).all()
+    assert_same(xd.downscale(coarse, dem, **options), on_cpu)
+    assert_same(xd.downscale(coarse.chunk(lead_time=2), dem, tile=50, **options).compute(), on_cpu)

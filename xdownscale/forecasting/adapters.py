@@ -14,7 +14,7 @@ from xdownscale.forecasting.normalization import grid_of
 from xdownscale.forecasting.starts import last_states, positive_step
 from xdownscale.grids.grid import Grid
 from xdownscale.models.base import Forecaster, Run
-from xdownscale.models.devices import full_precision, pick_device
+from xdownscale.models.devices import arithmetic, pick_device, to_numpy
 from xdownscale.models.scaler import Scaler
 from xdownscale.ops.channels import Channels
 
@@ -89,7 +89,7 @@ class TorchForecaster(Forecaster):
     True
     """
 
-    uses_past = True
+    uses_past = takes_precision = True
 
     def __init__(
         self,
@@ -143,15 +143,15 @@ class TorchForecaster(Forecaster):
         device, dims = pick_device(run.device), Grid.of(self.grid).dims
         module, states = self.module.to(device).eval(), torch.tensor(start, device=device)
         while True:
-            with torch.no_grad(), full_precision(device):
+            with torch.no_grad(), arithmetic(device, run.precision):
                 state = module(states.flatten(0, 1)[None].clone())
             if (shape := tuple(getattr(state, "shape", ()))) != (1, *start.shape[1:]):
                 raise ModelError(
                     f"{self.name} returned shape {shape}; expected {(1, *start.shape[1:])}, which "
                     "is (batch, channel, row, column)."
                 )
-            states = torch.cat([states[1:], state])
-            values = self._scaler.unscale(state[0].cpu().numpy())
+            states = torch.cat([states[1:], state.to(states.dtype)])
+            values = self._scaler.unscale(to_numpy(states[-1], run.precision))
             yield self.grid.assign(
                 {
                     name: (dims, field.clip(*quantity_named(name).bounds))

@@ -23,7 +23,7 @@ from xdownscale.forecasting.series import StateSeries, channel_names, training_s
 from xdownscale.forecasting.starts import last_states
 from xdownscale.grids.grid import Grid
 from xdownscale.models.base import Forecaster, Run
-from xdownscale.models.devices import full_precision
+from xdownscale.models.devices import arithmetic, to_numpy
 from xdownscale.models.network import NetworkModel
 from xdownscale.models.scaler import Scaler
 from xdownscale.networks.afno import AFNOConfig
@@ -84,7 +84,7 @@ class AFNOForecaster(NetworkModel, Forecaster):
     3
     """
 
-    uses_past = makes_members = True
+    uses_past = makes_members = takes_precision = True
 
     def __init__(
         self,
@@ -255,6 +255,7 @@ class AFNOForecaster(NetworkModel, Forecaster):
 
     def rollout(self, start: _RecentStates, run: Run) -> Iterator[xr.Dataset]:
         known, states = start.states.isfinite().all(1), start.states  # missing stays missing
+        missing = ~known[0].cpu().numpy()
         if run.rng is not None:  # the same at both times, or it would read as a tendency
             noise = run.rng.standard_normal(known.shape, np.float32)
             states = states + self.perturbation * torch.from_numpy(noise).to(states.device)
@@ -262,10 +263,11 @@ class AFNOForecaster(NetworkModel, Forecaster):
         if "elevation" in self._arrays:
             frame = frame.assign(elevation=(dims, self._arrays["elevation"]))
         for clock in itertools.count(start.clock, times.duration(self.step)):
-            with torch.no_grad(), full_precision(states.device):
+            with torch.no_grad(), arithmetic(states.device, run.precision):
                 state = self._advance(states, torch.tensor([clock]))
             states = torch.cat([states[:, 1:], (state * known)[:, None]], 1)
-            values = self._scaler.unscale(state.where(known, torch.nan)[0].cpu().numpy())
+            values = self._scaler.unscale(to_numpy(state[0], run.precision))
+            values[missing] = np.nan
             yield frame.assign(
                 {
                     name: (dims, field.clip(*spec.bounds), self._fields[name]["attrs"])

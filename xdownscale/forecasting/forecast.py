@@ -20,6 +20,7 @@ from xdownscale.forecasting.starts import Starts
 from xdownscale.grids.regions import Region
 from xdownscale.grids.spacing import MARGIN
 from xdownscale.models.base import Forecaster, Run
+from xdownscale.models.devices import Precision, pick_device, pick_precision
 from xdownscale.models.members import draw_keys, ensemble_seed, ensemble_words, member_coords
 from xdownscale.models.registry import resolve
 from xdownscale.ops import channels
@@ -41,6 +42,7 @@ def forecast(
     members: int | None = None,
     seed: int | None = None,
     device: Any = None,
+    precision: Precision = "float32",
 ) -> Data:
     """Step the weather forward from a state in ``data``.
 
@@ -71,6 +73,10 @@ def forecast(
         Makes the ensemble repeatable. Without it one is drawn, and recorded in ``history``.
     device
         Where a network runs; by default a CUDA GPU if there is one.
+    precision
+        The arithmetic of a network's matrix products: ``"float32"``, ``"tf32"``, ``"bfloat16"``,
+        ``"float16"``, or ``"fastest"`` for the fastest that the device has. Any but the first
+        trades some accuracy for speed, and is recorded in ``history``.
 
     Returns
     -------
@@ -92,7 +98,8 @@ def forecast(
     forecaster = resolve(model, Forecaster)
     remedy = "Leave out members=, or pass it to downscale for an ensemble of sub-grid detail."
     seed = ensemble_seed(forecaster, members, seed, remedy)
-    run = Run(_wanted(variables, forecaster, dataset), device)
+    wanted = _wanted(variables, forecaster, dataset)
+    run = Run(wanted, device, steps=steps, precision=_precision(precision, forecaster, device))
     starts = Starts(dataset, init_time, forecaster, run.variables)
     shape = (starts.stamps.size, starts.members.size * (members or 1), steps)
 
@@ -119,6 +126,7 @@ def forecast(
         chunks = {dim: 1 for dim in ("init_time", "member") if dim in result.dims}
         result = result.chunk(chunks).assign_coords(result.coords)
     words = f"forecast with {forecaster.describe()}{ensemble_words(members, seed)}"
+    words += "" if precision == "float32" else f", in {run.precision}"
     return verb_result(result, words, source=dataset, like=data)
 
 
@@ -141,6 +149,17 @@ def _wanted(
             "variables, as in variables=['t2m', 'tp']."
         )
     return names if offered is None else channels.expand(names, offered, model.name)
+
+
+def _precision(precision: Precision, model: Forecaster, device: Any) -> Precision:
+    if precision == "float32":
+        return precision
+    if not model.takes_precision:
+        raise ModelError(
+            f"precision={precision!r} cannot apply to {model.name}, whose arithmetic xdownscale "
+            "does not set. Leave it out; it is for FourCastNet, AFNOForecaster and TorchForecaster."
+        )
+    return pick_precision(precision, pick_device(device))
 
 
 def _rollouts(

@@ -1,6 +1,7 @@
 """FourCastNet (Pathak et al., 2022) as a forecaster: channels, scaling, rain and ensembles."""
 
 import dataclasses
+import itertools
 import warnings
 from collections.abc import Iterator, Mapping
 from html import escape
@@ -22,6 +23,7 @@ from xdownscale.forecasting.fitting import Dynamics, Recipe, Rollout, fit_dynami
 from xdownscale.forecasting.series import StateSeries, training_series
 from xdownscale.forecasting.surface import surface_height
 from xdownscale.models.base import Forecaster, Run
+from xdownscale.models.devices import arithmetic, to_numpy
 from xdownscale.models.network import NetworkModel
 from xdownscale.models.scaler import Scaler
 from xdownscale.models.storage import digest, existing_file
@@ -73,7 +75,7 @@ class FourCastNet(NetworkModel, Forecaster):
     >>> forecast = era5.ews.forecast(4, model=model, region="italy", members=2)  # doctest: +SKIP
     """
 
-    makes_members = True
+    makes_members = takes_precision = True
     network_names = ("backbone", "precipitation")
 
     def __init__(
@@ -290,23 +292,22 @@ class FourCastNet(NetworkModel, Forecaster):
         return _Start(self._scaler().scale(state), elevation)
 
     def rollout(self, start: _Start, run: Run) -> Iterator[xr.Dataset]:
-        # The rain network gives the six hours *after* the state that it is shown, so each step's
-        # rain comes from the state before it. The first comes from the start without a member's
-        # noise, which that network has never seen.
         grid, dims = self.grid, ("lat", "lon")
         wanted = [i for i, name in enumerate(self.channels) if name in run.variables]
         names, scaler = [self.channels[i] for i in wanted], self._scaler(wanted)
-        state, rng = start.state, run.rng
-        while True:
+        state, rain = self._step(start.state, run, run.rng)
+        for done in itertools.count(1):
             fields = {} if start.elevation is None else {"elevation": start.elevation}
-            with torch.no_grad():
-                if "tp" in run.variables:
-                    fields["tp"] = self._rain(state).cpu().numpy()
-                if rng is not None:
-                    state, rng = self._perturbed(state, rng), None
-                state = self.backbone(state)
-            fields.update(zip(names, scaler.unscale(state[0, wanted]).cpu().numpy(), strict=True))
-            yield grid.assign({name: (dims, values) for name, values in fields.items()})
+            if rain is not None:
+                fields["tp"] = to_numpy(rain, run.precision)
+            values = to_numpy(scaler.unscale(state[0, wanted]), run.precision)
+            fields.update(zip(names, values, strict=True))
+            # A GPU makes the next step while this one is labelled and stored.
+            if ahead := state.is_cuda and done < run.steps:
+                state, rain = self._step(state, run)
+            yield grid.assign({name: (dims, field) for name, field in fields.items()})
+            if not ahead:
+                state, rain = self._step(state, run)
 
     def __repr__(self) -> str:
         config = self.backbone.config
@@ -324,9 +325,20 @@ class FourCastNet(NetworkModel, Forecaster):
     def _gives_rain(self) -> bool:
         return self._rain_pending or self.precipitation is not None
 
-    def _perturbed(self, state: Tensor, rng: np.random.Generator) -> Tensor:
-        noise = torch.from_numpy(rng.standard_normal(state.shape, np.float32)).to(state.device)
-        return noise.mul_(self.perturbation).add_(state)
+    def _step(
+        self, state: Tensor, run: Run, rng: np.random.Generator | None = None
+    ) -> tuple[Tensor, Tensor | None]:
+        """The next state, and the rain until then if it is wanted. ``rng`` perturbs ``state``.
+
+        The rain network gives the six hours *after* the state that it is shown. It is shown the
+        state without a member's noise, which it has never seen in training.
+        """
+        with torch.no_grad(), arithmetic(state.device, run.precision):
+            rain = self._rain(state) if "tp" in run.variables else None
+            if rng is not None:
+                noise = torch.from_numpy(rng.standard_normal(state.shape, np.float32))
+                state = noise.to(state.device).mul_(self.perturbation).add_(state)
+            return self.backbone(state), rain
 
     def _rain(self, state: Tensor) -> Tensor:
         """The rain in mm. The network has its own scaling, which a backbone's may differ from."""

@@ -16,6 +16,7 @@ import xarray as xr
 
 from xdownscale.errors import ModelError
 from xdownscale.models.catalogue import class_key
+from xdownscale.models.devices import Precision
 from xdownscale.models.storage import digest, read_tensors, write_tensors
 
 
@@ -26,9 +27,10 @@ class Model:
     supplies :meth:`state` and :meth:`restore`. It need not call ``super().__init__()``.
 
     Every ``fit`` changes the model in place and returns it, leaves it as it was if it fails, and
-    refuses an option that it does not use. It starts from what carries over to other data: a
-    forecaster or a downscaler keeps its weights and is fine-tuned, while a regression or a
-    correction, which describes one pair of records, keeps nothing.
+    refuses an option that it does not use. A model with a network starts from the weights that it
+    has, so a second ``fit`` fine-tunes it; make a new object to start from nothing. A model that
+    is solved directly, such as a correction, has no starting point, so ``fit`` replaces what it
+    held.
 
     Attributes
     ----------
@@ -202,11 +204,18 @@ class Run:
         The caller's ``device``, for :func:`pick_device`.
     rng
         The source of one ensemble member's noise, or None for an unperturbed run.
+    steps
+        The number of states that will be drawn.
+    precision
+        The arithmetic to run in, which the device is known to have. It is ``"float32"`` unless
+        the model sets ``takes_precision``.
     """
 
     variables: tuple[str, ...]
     device: Any = None
     rng: np.random.Generator | None = None
+    steps: int = 16
+    precision: Precision = "float32"
 
 
 class Forecaster(Model):
@@ -221,6 +230,8 @@ class Forecaster(Model):
         The time between two states.
     uses_past
         Whether the model is given every time up to the start, rather than the start alone.
+    takes_precision
+        Whether the model follows ``run.precision``. If not, only ``"float32"`` may be asked for.
 
     Examples
     --------
@@ -236,6 +247,7 @@ class Forecaster(Model):
     kind = "forecaster"
     step: np.timedelta64 = np.timedelta64(6, "h")
     uses_past: bool = False
+    takes_precision: bool = False
 
     def inputs(self, variables: tuple[str, ...]) -> tuple[str, ...] | None:
         """Say what to read in order to forecast ``variables``.

@@ -3,13 +3,17 @@
 import threading
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from contextlib import AbstractContextManager, contextmanager
+from typing import TYPE_CHECKING, Any, Literal, cast, get_args
 
-from xdownscale.errors import InputError
+import numpy as np
+
+from xdownscale.errors import InputError, ModelError, choices
 
 if TYPE_CHECKING:
     import torch
+
+Precision = Literal["float32", "tf32", "bfloat16", "float16", "fastest"]
 
 
 def pick_device(device: "str | torch.device | None" = None) -> "torch.device":
@@ -31,33 +35,99 @@ def pick_device(device: "str | torch.device | None" = None) -> "torch.device":
         ) from error
 
 
+def pick_precision(precision: Precision, device: "torch.device") -> Precision:
+    """The arithmetic asked for, checked to be one that the device has; never ``"fastest"``."""
+    if precision not in get_args(Precision):
+        raise InputError(
+            f"Unknown precision {precision!r}. {choices(str(precision), get_args(Precision))}"
+        )
+    offered = _precisions(device)
+    if precision == "fastest":
+        return offered[-1]
+    if precision not in offered:
+        raise InputError(
+            f"The device {str(device)!r} has no {precision} arithmetic; it has "
+            f"{', '.join(offered)}. Pass precision='fastest' for the fastest of those."
+        )
+    return precision
+
+
+def _precisions(device: "torch.device") -> list[Precision]:
+    """What the device has instructions for, with the best last.
+
+    On a GPU the two 16-bit types are equally fast, and float16 keeps three more bits.
+    """
+    import torch
+
+    if device.type == "cuda":
+        generation = torch.cuda.get_device_capability(device)[0]
+        if generation >= 8:
+            return ["float32", "tf32", "bfloat16", "float16"]
+        return ["float32", "float16"] if generation == 7 else ["float32"]
+    if device.type == "cpu" and torch.backends.cpu.get_cpu_capability() == "AVX512":
+        asked = getattr(torch.cpu, "_is_avx512_bf16_supported", None)  # internal to PyTorch
+        if asked is not None and asked():
+            return ["float32", "bfloat16"]
+    return ["float32"]
+
+
+@contextmanager
+def arithmetic(device: "torch.device", precision: Precision) -> Iterator[None]:
+    """Inside the block, matrix products and convolutions are made in ``precision``."""
+    import torch
+
+    half = {"bfloat16": torch.bfloat16, "float16": torch.float16}.get(precision)
+    with (
+        _float32_mode(device, tf32=precision == "tf32"),
+        torch.autocast(device.type, half, enabled=half is not None, cache_enabled=False),
+    ):
+        yield
+
+
+def full_precision(device: "torch.device") -> AbstractContextManager[None]:
+    """Inside the block a GPU keeps all of float32's bits, so that no result depends on its batch.
+
+    PyTorch's default for convolutions there keeps 10 of the 23.
+    """
+    return _float32_mode(device, tf32=False)
+
+
 _ONE_AT_A_TIME = threading.RLock()
 
 
 @contextmanager
-def full_precision(device: "torch.device") -> Iterator[None]:
-    """Inside the block a GPU convolves in float32, so that no result depends on its batch.
-
-    PyTorch's default there keeps 10 bits. The setting is global, so threads take turns.
-    """
+def _float32_mode(device: "torch.device", *, tf32: bool) -> Iterator[None]:
+    """Whether a GPU rounds float32 to TF32. The setting is global, so threads take turns."""
     import torch
 
     if device.type != "cuda":
         yield
         return
     cudnn: Any = torch.backends.cudnn
-    owner, name, exact = (
-        (cudnn.conv, "fp32_precision", "ieee")
-        if hasattr(cudnn, "conv")
-        else (cudnn, "allow_tf32", False)
-    )
+    if hasattr(cudnn, "conv"):
+        name, value = "fp32_precision", cast(Any, "tf32" if tf32 else "ieee")
+    else:  # before PyTorch 2.9
+        name, value = "allow_tf32", tf32
+    owners = getattr(cudnn, "conv", cudnn), torch.backends.cuda.matmul
     with _ONE_AT_A_TIME:
-        before = getattr(owner, name)
-        setattr(owner, name, exact)
+        before = [getattr(owner, name) for owner in owners]
         try:
+            for owner in owners:
+                setattr(owner, name, value)
             yield
         finally:
-            setattr(owner, name, before)
+            for owner, setting in zip(owners, before, strict=True):
+                setattr(owner, name, setting)
+
+
+def to_numpy(values: "torch.Tensor", precision: Precision) -> np.ndarray:
+    """A network's output in main memory, refused if it has overflowed float16."""
+    if precision == "float16" and not values.isfinite().all():
+        raise ModelError(
+            "The network's output is not finite. float16 ends at 65,504, which some networks "
+            "exceed. Pass precision='bfloat16' or 'float32', which have the full range."
+        )
+    return values.cpu().numpy()
 
 
 @contextmanager
