@@ -1,5 +1,8 @@
 """Scores. Peers get the mask that they need and no weights; each result is compared with ours."""
 
+from functools import partial
+from importlib import import_module
+
 import numpy as np
 import xarray as xr
 
@@ -9,6 +12,9 @@ from benchmarks.job import Job, case
 SPACE = ["lat", "lon"]
 THRESHOLDS = {"t2m": [280.0, 285.0, 290.0], "tp": [0.1, 1.0, 10.0]}
 WIDTHS = [1, 5, 15, 31]
+RATIOS = [0.05, 0.1, 0.2, 0.5]
+HEAVY = 5.0  # mm
+BY_TIME = {"preserve_dims": "time"}
 
 
 def fields(steps, side, names, *, members=0, missing=0.0):
@@ -38,7 +44,9 @@ def job(forecast, truth, keys, peers, **options):
     def agrees(_, theirs):
         ours = xd.verify(forecast, truth, weights=None, **options)
         for key, values in zip(keys, theirs, strict=True):
-            np.testing.assert_allclose(values, ours[key], rtol=1e-3, atol=1e-4, err_msg=key)
+            np.testing.assert_allclose(
+                np.squeeze(values), ours[key].squeeze(), rtol=1e-3, atol=1e-4, err_msg=key
+            )
 
     chunks = {"time": max(8, forecast.sizes["time"] // 8)}
     return Job(xd.verify, forecast, (truth,), options, chunks, peers, agrees=agrees)
@@ -184,11 +192,190 @@ def quantiles(setting):
     return job(forecast, truth, ["t2m_pinball"], {"scores": by_scores}, metrics="pinball")
 
 
-@case("verify, economic value")
-def economic_value(setting):
-    forecast, truth = fields(setting.long(16, 2), setting.fixed(200, 12), ["tp"], members=20)
-    options = {"thresholds": {"tp": 10}, "cost_loss": [0.05, 0.1, 0.2, 0.5]}
-    return job(forecast, truth, [], {}, metrics="economic_value", **options)
+def peer(path):
+    """A function of another package, which is imported when the function is called."""
+    module, name = path.rsplit(".", 1)
+    return lambda *arguments, **options: getattr(import_module(module), name)(*arguments, **options)
+
+
+def race(title, metrics, name="tp", *, members=0, options=None, **peers):
+    """A case of scores by time. Each peer takes the forecast and the truth, and gives them all."""
+
+    @case(f"verify, {title}")
+    def build(setting):
+        steps, side = (16, 200) if members else (32, 400)
+        forecast, truth = fields(
+            setting.long(steps, 2), setting.fixed(side, 12), [name], members=members
+        )
+        arrays, given = [forecast[name], truth[name]], dict(options or {})
+        if "acc" in metrics:
+            given["climatology"] = truth[name].mean("time", keep_attrs=True)
+            arrays.append(given["climatology"])
+        keys = [f"{name}_{metric}" for metric in metrics]
+        asked = [metric for metric in metrics if not metric.startswith("truth_")]
+        work = {tool: partial(function, *arrays) for tool, function in peers.items()}
+        return job(forecast, truth, keys, work, metrics=asked, by="time", **given)
+
+
+def anomaly_scores(f, o, normal):
+    x, y = f - normal, o - normal
+    xx, yy, xy = (xr.dot(*pair, dim=SPACE) for pair in ((x, x), (y, y), (x, y)))
+    return [xy / np.sqrt(xx * yy), xr.corr(x, y, SPACE), x.std(SPACE), y.std(SPACE)]
+
+
+def skill_by_xarray(f, o):
+    said, seen = f >= HEAVY, o >= HEAVY
+    hits, said, seen = ((x.mean(SPACE)) for x in (said & seen, said, seen))
+    false, pod = (said - hits) / (1 - seen), hits / seen
+    logs = np.log([false, pod, 1 - false, 1 - pod])
+    sedi = (logs[0] - logs[1] - logs[2] + logs[3]) / logs.sum(0)
+    return [(hits - said * seen) / (said + seen - hits - said * seen), said / seen, sedi]
+
+
+def skill_by_scores(f, o):
+    table = peer("scores.categorical.BinaryContingencyManager")(f >= HEAVY, o >= HEAVY)
+    table = table.transform(**BY_TIME)
+    sedi = table.symmetric_extremal_dependence_index()
+    return [table.equitable_threat_score(), table.frequency_bias(), sedi]
+
+
+def tail_errors(f, o):
+    error = (f - o).where(o >= HEAVY)
+    return [error.mean(SPACE), abs(error).mean(SPACE), np.sqrt((error**2).mean(SPACE))]
+
+
+def spread_and_ratio(f, o):
+    spread = np.sqrt(f.var("member", ddof=1).mean(SPACE))
+    error = np.sqrt(((f.mean("member") - o) ** 2).mean(SPACE))
+    return [spread, spread * np.sqrt(1 + 1 / len(f)) / error]
+
+
+def ranks_by_pysteps(f, o):
+    ranks = peer("pysteps.verification.ensscores.rankhist")
+    return [np.transpose([ranks(f.values[:, step], o.values[step]) for step in range(len(o))])]
+
+
+def reliability_by_xskillscore(f, o):
+    edges = ((np.arange(len(f) + 2) - 0.5) / len(f)).clip(0, 1)
+    chance = (f >= HEAVY).mean("member")
+    return [peer("xskillscore.reliability")(o >= HEAVY, chance, SPACE, edges).T]
+
+
+def value_by_scores(f, o):
+    value = peer("scores.probability.relative_economic_value")(
+        (f >= HEAVY).mean("member"),
+        (o >= HEAVY).astype(float),
+        cost_loss_ratios=RATIOS,
+        probability_thresholds=RATIOS,
+        **BY_TIME,
+    )
+    return [[value.sel(cost_loss_ratio=x, probability_threshold=x) for x in RATIOS]]
+
+
+EVENT = {"thresholds": HEAVY}
+race(
+    "RMSE alone",
+    ["rmse"],
+    "t2m",
+    xarray=lambda f, o: [np.sqrt(((f - o) ** 2).mean(SPACE))],
+    xskillscore=lambda f, o: [peer("xskillscore.rmse")(f, o, SPACE)],
+    scores=lambda f, o: [peer("scores.continuous.rmse")(f, o, **BY_TIME)],
+)
+race(
+    "Nash-Sutcliffe",
+    ["nse"],
+    "t2m",
+    xskillscore=lambda f, o: [peer("xskillscore.r2")(o, f, SPACE)],
+    scores=lambda f, o: [peer("scores.continuous.nse")(f, o, **BY_TIME)],
+)
+race("deviations", ["std", "truth_std"], "t2m", xarray=lambda *both: [x.std(SPACE) for x in both])
+race(
+    "anomalies", ["acc", "acc_centred", "activity", "truth_activity"], "t2m", xarray=anomaly_scores
+)
+race(
+    "ETS and SEDI",
+    ["ets", "frequency_bias", "sedi"],
+    options=EVENT,
+    xarray=skill_by_xarray,
+    scores=skill_by_scores,
+)
+race("agreement", ["agreement"], xarray=lambda f, o: [((f >= 0.1) == (o >= 0.1)).mean(SPACE)])
+race("tail errors", ["tail_bias", "tail_mae", "tail_rmse"], options=EVENT, xarray=tail_errors)
+race(
+    "fair CRPS",
+    ["crps_fair"],
+    members=20,
+    scores=lambda f, o: [
+        peer("scores.probability.crps_for_ensemble")(f, o, "member", method="fair", **BY_TIME)
+    ],
+)
+race(
+    "tail CRPS",
+    ["tail_crps"],
+    members=20,
+    options=EVENT,
+    xskillscore=lambda f, o: [
+        peer("xskillscore.crps_ensemble")(o.clip(HEAVY), f.clip(HEAVY), dim=SPACE)
+    ],
+    scores=lambda f, o: [
+        peer("scores.probability.tail_tw_crps_for_ensemble")(f, o, "member", HEAVY, **BY_TIME)
+    ],
+)
+race(
+    "Brier",
+    ["brier"],
+    members=20,
+    options=EVENT,
+    xarray=lambda f, o: [(((f >= HEAVY).mean("member") - (o >= HEAVY)) ** 2).mean(SPACE)],
+    xskillscore=lambda f, o: [peer("xskillscore.threshold_brier_score")(o, f, 4.95, dim=SPACE)],
+    scores=lambda f, o: [
+        peer("scores.probability.brier_score_for_ensemble")(
+            f, o, "member", HEAVY, fair_correction=False, **BY_TIME
+        )
+    ],
+)
+race("spread", ["spread", "spread_error"], "t2m", members=20, xarray=spread_and_ratio)
+race(
+    "rank histogram",
+    ["rank_histogram"],
+    "t2m",
+    members=20,
+    xskillscore=lambda f, o: [peer("xskillscore.rank_histogram")(o, f, SPACE).T / o[0].size],
+    scores=lambda f, o: [peer("scores.probability.rank_histogram")(f, o, "member", **BY_TIME).T],
+    pysteps=ranks_by_pysteps,
+)
+race(
+    "reliability",
+    ["reliability"],
+    members=20,
+    options=EVENT,
+    xskillscore=reliability_by_xskillscore,
+)
+race(
+    "economic value",
+    ["economic_value"],
+    members=20,
+    options=EVENT | {"cost_loss": RATIOS},
+    scores=value_by_scores,
+)
+race(
+    "coverage",
+    ["coverage"],
+    "t2m",
+    members=20,
+    options={"quantiles": [0.1, 0.9]},
+    xarray=lambda f, o: [(o <= f.quantile([0.1, 0.9], "member")).mean(SPACE).T],
+)
+
+
+@case("verify, spectra")
+def spectra(setting):
+    """The results differ on purpose: pysteps does not taper the fields."""
+    forecast, truth = fields(setting.long(16, 1), setting.fixed(400, 32), ["t2m"])
+    power = partial(peer("pysteps.utils.spectral.rapsd"), fft_method=np.fft)
+    peers = {"pysteps": lambda: [power(x) for one in (forecast, truth) for x in one["t2m"].values]}
+    options = {"metrics": "spectrum", "by": "time"}
+    return Job(xd.verify, forecast, (truth,), options, {"time": 8}, peers)
 
 
 @case("verify, defaults with a baseline")
