@@ -10,8 +10,9 @@ from scipy import ndimage, stats
 
 import xdownscale as xd
 from tests.verification.builders import field, rain
+from xdownscale.fields import threads
 from xdownscale.ops.events import window_counts
-from xdownscale.verification import evaluation, reduction, summation
+from xdownscale.verification import evaluation, summation
 from xdownscale.verification.scores import SCORES
 from xdownscale.verification.summation import centred_ranks
 
@@ -132,9 +133,9 @@ GROUPINGS = [[], ["space"], ["season", "regions"], ["time"], ["month", "space"]]
 def test_no_score_depends_on_blocks_or_threads(by, monkeypatch):
     f, truth, baseline, options = _case(by)
     whole = xd.verify(f, truth, baseline=baseline, **options)
-    for module in (summation, reduction, evaluation):
+    for module in (summation, evaluation):
         monkeypatch.setattr(module, "BLOCK", 60)
-    monkeypatch.setattr(reduction, "_default_threads", lambda: 3)
+    monkeypatch.setattr(threads, "_thread_count", lambda values: 3)
     pieces = xd.verify(f, truth, baseline=baseline, **options)
     assert_same_scores(pieces, whole, rtol=1e-3, atol=1e-4)
 

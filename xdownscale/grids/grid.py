@@ -27,7 +27,7 @@ SLACK = 1e-3  # of a cell: positions closer than this are the same, whatever the
 
 def find_coordinate(data: xr.Dataset | xr.DataArray, which: str) -> Hashable | None:
     """The name under which ``data`` holds its ``"latitude"`` or ``"longitude"``."""
-    held = _variables(data)
+    held = variables_of(data)
     rotated = f"grid_{which}"
     for name in _NAMES[which]:
         for key in held:
@@ -43,7 +43,8 @@ def find_coordinate(data: xr.Dataset | xr.DataArray, which: str) -> Hashable | N
     return found[0] if found else projections.geographic_axis(held, "yx"[which == "longitude"])
 
 
-def _variables(data: xr.Dataset | xr.DataArray) -> projections.Variables:
+def variables_of(data: xr.Dataset | xr.DataArray) -> projections.Variables:
+    """The variables of a Dataset, or the coordinates of a DataArray."""
     return data.variables if isinstance(data, xr.Dataset) else data.coords.variables
 
 
@@ -51,8 +52,8 @@ def positions(data: xr.Dataset | xr.DataArray) -> tuple[xr.Variable, xr.Variable
     """The latitude and longitude of ``data``: its own, or worked out from its axes and CRS."""
     names = [find_coordinate(data, which) for which in _NAMES]
     if None in names:
-        return projections.unproject(_variables(data))
-    lat, lon = (_variables(data)[name] for name in names)
+        return projections.unproject(variables_of(data))
+    lat, lon = (variables_of(data)[name] for name in names)
     if lat.ndim == lon.ndim == 3:  # repeated at each time, as WRF writes them
         dim = lat.dims[0]
         for ends in (

@@ -1,9 +1,10 @@
 """The one way to apply a spatial operator to each field of a variable, in memory or with dask."""
 
 import math
+import uuid
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
-from operator import getitem
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -84,7 +85,10 @@ def _map_lazily(
         chunks=(*first.chunks[:lead], *plane),
         meta=np.empty((0,) * (lead + 2), dtypes[0]),
     )
-    return [together] if alone else [_nth_result(together, shape, *x) for x in enumerate(dtypes)]
+    if alone:
+        return [together]
+    chunks = (*first.chunks[:lead], *((size,) for size in shape))
+    return [from_each_chunk(together, itemgetter(k), chunks, x) for k, x in enumerate(dtypes)]
 
 
 def _map_chunk(
@@ -94,19 +98,19 @@ def _map_chunk(
     return results[0] if alone else results
 
 
-def _nth_result(together: Any, shape: tuple[int, ...], number: int, dtype: Any) -> Any:
-    """One array from chunks that each hold all the results, and end in fields of ``shape``."""
-    from dask.array import Array as DaskArray
+def from_each_chunk(source: Any, function: Callable[[Any], Array], chunks: Any, dtype: Any) -> Any:
+    """A dask array of what a function makes of each chunk of ``source``, in the same order.
+
+    The two may differ in axes of one chunk. It is far quicker to set up than ``map_blocks``.
+    """
+    import dask.array as da
     from dask.highlevelgraph import HighLevelGraph
 
-    name, ends = f"result{number}-{together.name}", (0,) * len(shape)
-    tasks: dict[Any, Any] = {
-        (name, *index, *ends): (getitem, (together.name, *index, 0, 0), number)
-        for index in np.ndindex(together.numblocks[:-2])
-    }
-    graph = HighLevelGraph.from_collections(name, tasks, dependencies=[together])
-    chunks = (*together.chunks[:-2], *((size,) for size in shape))
-    return DaskArray(graph, name, chunks, meta=np.empty((0,) * len(chunks), dtype))
+    name = f"part-{uuid.uuid4().hex}"
+    places = zip(np.ndindex(*map(len, chunks)), np.ndindex(source.numblocks), strict=True)
+    tasks: dict[Any, Any] = {(name, *new): (function, (source.name, *old)) for new, old in places}
+    graph = HighLevelGraph.from_collections(name, tasks, dependencies=[source])
+    return da.Array(graph, name, chunks, meta=np.empty((0,) * len(chunks), dtype))
 
 
 def whole_fields(values: Any, points: int, limit: int = 1 << 24) -> Any:

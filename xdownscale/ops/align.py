@@ -40,10 +40,14 @@ def match_points(other: Data, reference: xr.Dataset | xr.DataArray) -> Data:
             f"The two data sets lie on different points: {ours}, and {theirs}. Put one on the "
             "other's points with regrid, as in truth.ews.regrid(forecast), or crop the larger."
         )
-    stale = spatial_coords(other.coords.to_dataset(), theirs)
-    coords = spatial_coords(reference.coords.to_dataset(), ours)
-    stale.pop("elevation", None)
-    coords.pop("elevation", None)
+    stale, coords = (
+        {
+            k: v
+            for k, v in spatial_coords(data, grid).items()
+            if k in data.coords and k != "elevation"
+        }
+        for data, grid in ((other, theirs), (reference, ours))
+    )
     if not indexers and coords.keys() <= other.coords.keys() and _identical(stale, coords):
         return other.copy(deep=False)
     return other.drop_vars(stale).isel(indexers).assign_coords(coords)

@@ -17,7 +17,7 @@ from xdownscale.fields.coverage import (
     coverage_of,
 )
 from xdownscale.fields.directions import components, direction, is_direction
-from xdownscale.grids.grid import Grid, find_coordinate
+from xdownscale.grids.grid import Grid, find_coordinate, variables_of
 from xdownscale.grids.mapping import map_fields
 from xdownscale.grids.projections import find_crs
 
@@ -104,21 +104,22 @@ def fills_grid(data: xr.Dataset, name: Hashable, grid: Grid) -> bool:
     return set(grid.dims) <= set(variable.dims) and variable.dtype.kind in "iufb"
 
 
-def spatial_coords(data: xr.Dataset, grid: Grid) -> dict[Hashable, xr.Variable]:
+def spatial_coords(data: xr.Dataset | xr.DataArray, grid: Grid) -> dict[Hashable, xr.Variable]:
     """The coordinates that say where the points are, with the CRS."""
-    coords = {name: data.variables[name].copy(deep=False) for name in _spatial_names(data, grid)}
+    held = variables_of(data)
+    coords = {name: held[name].copy(deep=False) for name in _spatial_names(data, grid)}
     for variable in coords.values():
         variable.attrs.pop("bounds", None)
     return coords
 
 
-def _spatial_names(data: xr.Dataset, grid: Grid) -> list[Hashable]:
+def _spatial_names(data: xr.Dataset | xr.DataArray, grid: Grid) -> list[Hashable]:
     names = {find_coordinate(data, "latitude"), find_coordinate(data, "longitude")}
-    names.add(find_crs(data.variables))
+    names.add(find_crs(variables_of(data)))
     labels, dims = set(data.coords) - set(coverage_names(data)), set(grid.dims)
     return [
         name
-        for name, variable in data.variables.items()
+        for name, variable in variables_of(data).items()
         if name in names or (name in labels and variable.dims and dims.issuperset(variable.dims))
     ]
 

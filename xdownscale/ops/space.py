@@ -49,13 +49,6 @@ class Space:
         """Whether the columns go round the globe."""
         return self.grid is not None and self.grid.periodic
 
-    @property
-    def areas(self) -> np.ndarray:
-        """The area of each cell, or ones, as rows and columns."""
-        if self.grid is None:
-            return np.ones(self.plane)
-        return np.nan_to_num(self.grid.areas).reshape(self.plane)
-
     def require_rows(self, purpose: str) -> None:
         """Refuse stations, which have no neighbours."""
         if len(self.dims) != 2:
@@ -81,15 +74,7 @@ class Space:
 
     def coords(self, data: xr.Dataset | xr.DataArray) -> dict[Hashable, Any]:
         """The coordinates of ``data`` that lie along these dimensions."""
-        held, shares = data.coords.variables.items(), coverage_names(data)
-        scalars = ("lat", "lon", "station", find_crs(data.coords.variables))
-        return {
-            key: variable
-            for key, variable in held
-            if set(variable.dims) <= set(self.dims)
-            and (variable.dims or key in scalars)
-            and key not in shares
-        }
+        return _coords_along(data, self.dims)
 
 
 def with_neighbours_adjacent(data: Data, grid: Grid | None = None) -> Data:
@@ -106,13 +91,18 @@ def with_neighbours_adjacent(data: Data, grid: Grid | None = None) -> Data:
 
 def static_coords(data: xr.DataArray | xr.Dataset, dims: Any) -> dict[Any, xr.Variable]:
     """The coordinates that say where the points along ``dims`` are, and nothing about time."""
-    crs, shares = find_crs(data.coords.variables), coverage_names(data)
+    return {name: variable.compute() for name, variable in _coords_along(data, dims).items()}
+
+
+def _coords_along(data: xr.DataArray | xr.Dataset, dims: Any) -> dict[Any, xr.Variable]:
+    held, shares = data.coords.variables, coverage_names(data)
+    scalars = ("lat", "lon", "elevation", "station", find_crs(held))
     return {
-        name: coordinate.compute()
-        for name, coordinate in data.coords.variables.items()
-        if set(coordinate.dims) <= set(dims)
+        name: variable
+        for name, variable in held.items()
+        if set(variable.dims) <= set(dims)
+        and (variable.dims or name in scalars)
         and name not in shares
-        and (coordinate.ndim or name in ("lat", "lon", "elevation", "station") or name == crs)
     }
 
 

@@ -1,18 +1,19 @@
-"""A cache-sized piece of a forecast and its truth, and the two ways of adding it up.
+"""A piece of a forecast and its truth that is small enough to stay in the processor's cache.
 
-Arrays are ``(case, row, column)``; a case is one field, such as one lead of one run. Whatever
-several statistics need is worked out once per block, so they share one pass over the data.
+Whatever several statistics need is worked out once per block, so they share one pass over the data.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
-from typing import Any, Protocol
+from functools import cache
+from typing import Any
 
 import numpy as np
 
 from xdownscale._support import Array
-from xdownscale.grids.shares import Footprint
+from xdownscale.verification.reducers import OverRegions, Reducer
+
+_FEW_MEMBERS = 32  # up to which a sorting network is quicker than np.sort
 
 
 @dataclass(frozen=True)
@@ -32,112 +33,13 @@ class Settings:
     levels: Mapping[int, Array] = field(default_factory=dict)
 
 
-class Reducer(Protocol):
-    """Adds up a block, in float64."""
-
-    def total(self, x: Array, y: Array | None = None) -> Array:
-        """The weighted sum of ``x``, or of ``x * y``."""
-
-    def count(self, x: Array) -> Array:
-        """The number of true values."""
-
-    def weight(self, x: Array) -> Array:
-        """The weight of the true values, as exact as a total of float64 values."""
-
-    def packed(self, x: Array) -> Array:
-        """Truth values in the form that :meth:`total` adds fastest. Bitwise logic still holds."""
-        return x
-
-
-class OverCases(Reducer):
-    """Adds over cases, and keeps each cell: the result is ``(1, row, column)``."""
-
-    #: The most cases in a block, so that counts fit in a byte and float32 sums stay accurate.
-    MAX_CASES = 255
-
-    def total(self, x: Array, y: Array | None = None) -> Array:
-        if y is not None:
-            return np.einsum("cij,cij->ij", x, y)[None]
-        return self.count(x) if x.dtype == bool else x.sum(axis=0, keepdims=True)
-
-    def count(self, x: Array) -> Array:
-        return x.view(np.uint8).sum(axis=0, keepdims=True, dtype=np.uint8)
-
-    weight = count
-
-
-class OverDomain(Reducer):
-    """Adds over all cells with ``weights``, and keeps each case: the result is ``(case, 1, 1)``."""
-
-    def __init__(self, weights: Array) -> None:
-        self._double = np.ascontiguousarray(weights, np.float64)
-        self._single = self._double.astype(np.float32)
-        self._counted = None if self._double.all() else self._double > 0
-        even = np.ptp(self._double, axis=1) <= 1e-9 * self._double[:, 0]
-        self._by_row = self._double.mean(axis=1) if even.all() else None
-
-    def total(self, x: Array, y: Array | None = None) -> Array:
-        if y is not None:
-            x = x * y
-        x = self.packed(x) if x.dtype == bool else x
-        if x.dtype == np.uint8 and self._by_row is not None:
-            rows = np.bitwise_count(x.view(np.uint64)).sum(axis=-1, dtype=np.uint32)
-            return np.vecdot(rows, self._by_row)[:, None, None]
-        # Only one row at a time is added in the data's own precision.
-        if x.dtype == np.float64:
-            rows = np.vecdot(x, self._double)
-        else:
-            rows = np.vecdot(x.astype(np.float32, copy=False), self._single)
-        return rows.sum(axis=1, dtype=np.float64)[:, None, None]
-
-    def packed(self, x: Array) -> Array:
-        if self._by_row is None:
-            return x
-        # On a regular grid a row's cells weigh the same, so counting bits is enough.
-        bits = np.zeros((*x.shape[:-1], -(-x.shape[-1] // 64) * 8), np.uint8)
-        bits[..., : -(-x.shape[-1] // 8)] = np.packbits(x, axis=-1)
-        return bits
-
-    def count(self, x: Array) -> Array:
-        x = x if self._counted is None else x & self._counted
-        # Along an axis count_nonzero is several times slower than on whole arrays.
-        large = x[0].size > 4096
-        counts = list(map(np.count_nonzero, x)) if large else np.count_nonzero(x, axis=(1, 2))
-        return np.reshape(counts, (-1, 1, 1))
-
-    def weight(self, x: Array) -> Array:
-        return self.total(x.astype(np.float64))
-
-
-class OverRegions(Reducer):
-    """Adds with a sparse ``(region, cell)`` matrix: the result is ``(case, 1, region)``."""
-
-    def __init__(self, weights: Any) -> None:
-        self._weights = weights
-
-    def total(self, x: Array, y: Array | None = None) -> Array:
-        return self._apply(self._weights, x if y is None else x * y)
-
-    def count(self, x: Array) -> Array:
-        return self._apply(self._inside, x)
-
-    weight = total
-
-    @cached_property
-    def _inside(self) -> Any:
-        return (self._weights > 0).astype(np.float64)
-
-    @staticmethod
-    def _apply(matrix: Any, x: Array) -> Array:
-        return (matrix @ x.reshape(len(x), -1).T).T[:, None, :]
-
-
 class Mask:
-    """The samples that are present in the truth and in every forecast."""
+    """The samples that are present in the truth and in every forecast, and their sums."""
 
-    def __init__(self, valid: Array) -> None:
-        self.valid = valid
+    def __init__(self, valid: Array, reducer: Reducer) -> None:
+        self.valid, self.reducer = valid, reducer
         self.complete = bool(valid.all())
+        self.weight, self.count = reducer.tally(valid)
         self._bits: dict[int, Array] = {}
 
     def __call__(self, x: Array) -> Array:
@@ -153,54 +55,70 @@ class Mask:
         return (x.view(bits.dtype) & bits).view(x.dtype)
 
 
+class _once:
+    """A ``cached_property`` without the lock that makes threads take turns in Python 3.11."""
+
+    def __init__(self, method: Callable[[Any], Array]) -> None:
+        self.method, self.__doc__ = method, method.__doc__
+
+    def __get__(self, block: Any, _: type) -> Any:
+        if block is None:
+            return self
+        value = vars(block)[self.method.__name__] = self.method(block)
+        return value
+
+
 @dataclass
 class Block:
-    """One forecast beside the truth. ``members`` is ``(case, member, row, column)``.
+    """One forecast beside the truth, which is ``(case, row, column)``.
 
-    With ``levels``, the members are the quantiles at those levels.
+    ``members`` has one more axis in front. With ``levels``, they are the quantiles at those levels.
     """
 
     members: Array
     truth: Array
     climatology: Array | None
     mask: Mask
-    reducer: Reducer
     settings: Settings
     levels: Array | None = None
 
-    @property
-    def size(self) -> int:
-        """The number of members."""
-        return self.members.shape[1]
+    def __post_init__(self) -> None:
+        self.size = len(self.members)
+        self.total, self.packed = self.mask.reducer.total, self.mask.reducer.packed
 
-    def total(self, x: Array, y: Array | None = None) -> Array:
-        """The weighted sum of ``x``, or of ``x * y``, which must already be masked."""
-        return self.reducer.total(x, y)
-
-    def along(self, axis: str) -> list[Any]:
+    def along(self, axis: str) -> list[float]:
         """Values of an axis as Python numbers, which compare in each array's own precision."""
         return self.settings.axes[axis].tolist()
 
-    @cached_property
+    @_once
     def forecast(self) -> Array:
         """The only member, the ensemble mean, or the median of quantiles."""
         if self.size == 1:
-            return self.members[:, 0]
+            return self.members[0]
         if self.levels is not None:
             return self.quantile(0.5)
-        return self.members.mean(axis=1, dtype=np.float64).astype(self.members.dtype)
+        return self.members.mean(axis=0, dtype=np.float64).astype(self.members.dtype)
 
-    @cached_property
+    @_once
     def error(self) -> Array:
         """Forecast minus truth, masked."""
         return self.mask(self.forecast - self.truth)
 
-    @cached_property
+    @_once
     def ordered(self) -> Array:
-        """The members in rising order, on the last axis."""
-        ordered = np.moveaxis(self.members, 1, -1).copy()
-        ordered.sort(axis=-1)
-        return ordered
+        """The members in rising order at each point."""
+        if self.size == 1:
+            return self.members
+        if self.size > _FEW_MEMBERS:
+            ordered = np.moveaxis(self.members, 0, -1).copy()
+            ordered.sort(axis=-1)
+            return np.moveaxis(ordered, -1, 0)
+        fields, spare = list(self.members.copy()), np.empty(self.truth.shape, self.members.dtype)
+        for low, high in _sorting_network(self.size):
+            np.minimum(fields[low], fields[high], out=spare)
+            np.maximum(fields[low], fields[high], out=fields[high])
+            fields[low], spare = spare, fields[low]
+        return np.array(fields)
 
     def quantile(self, level: float) -> Array:
         """The forecast's quantile, linear between the members or the quantiles that it has."""
@@ -208,24 +126,35 @@ class Block:
             position, values = level * (self.size - 1), self.ordered
         else:
             position = float(np.interp(level, self.levels, np.arange(self.size)))
-            values = np.moveaxis(self.members, 1, -1)
-        below, above = (values[..., min(int(position) + up, self.size - 1)] for up in (0, 1))
-        return below + position % 1 * (above - below)
+            values = self.members
+        below, share = values[int(position)], position % 1
+        return below + share * (values[int(position) + 1] - below) if share else below
 
-    def events(self, threshold: float) -> tuple[Array, Array]:
-        """Where the forecast, and where the truth, reach ``threshold``, masked."""
-        return self.mask(self.forecast >= threshold), self.mask(self.truth >= threshold)
+    def votes(self, ayes: Array) -> Array:
+        """For how many members a condition holds."""
+        return ayes.view(np.uint8).sum(axis=0, dtype=np.min_scalar_type(self.size + 1))
 
-    def votes(self, threshold: float) -> Array:
-        """How many members reach ``threshold``."""
-        return (self.members >= threshold).sum(axis=1, dtype=np.int32)
+    def centred(self, values: Array) -> tuple[Array, Array | float]:
+        """Masked departures from an origin, and that origin.
+
+        In float32 the square of 280 K would swallow the variance, so the origin is the block's
+        own mean. Regions may overlap, and so have no mean for each cell: they use float64.
+        """
+        if isinstance(self.mask.reducer, OverRegions):
+            return self.mask(values).astype(np.float64), 0.0
+        weight = self.mask.weight
+        mean = (self.total(self.mask(values)) / np.where(weight, weight, 1)).astype(values.dtype)
+        return self.mask(values - mean), mean.astype(np.float64)
 
 
-def sparse_shares(footprints: Collection[Footprint], weights: np.ndarray) -> Any:
-    """A ``(region, cell)`` matrix of each cell's weight times its share inside the region."""
-    from scipy import sparse
-
-    cells = np.concatenate([part.cells for part in footprints])
-    values = np.concatenate([part.share for part in footprints]) * weights.flat[cells]
-    starts = np.cumsum([0, *(part.cells.size for part in footprints)])
-    return sparse.csr_array((values, cells, starts), (len(footprints), weights.size)).tocsc()
+@cache
+def _sorting_network(size: int) -> list[tuple[int, int]]:
+    """The pairs that Batcher's odd-even merge sort puts in order, one after another."""
+    pairs = []
+    for power in range((size - 1).bit_length()):
+        run = 2**power  # the length of the sorted runs that are being merged
+        for gap in (run >> halvings for halvings in range(power + 1)):
+            for start in range(gap % run, size - gap, 2 * gap):
+                lows = range(start, min(start + gap, size - gap))
+                pairs += [(i, i + gap) for i in lows if i // (2 * run) == (i + gap) // (2 * run)]
+    return pairs

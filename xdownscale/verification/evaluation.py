@@ -4,20 +4,22 @@ import math
 import re
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property
-from itertools import product
+from functools import cached_property, partial
+from itertools import accumulate, pairwise, product, starmap
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from xdownscale._support import Array
+from xdownscale.checks import require_memory
 from xdownscale.fields.containers import is_lazy
+from xdownscale.grids.mapping import from_each_chunk
 from xdownscale.verification import statistics as st
 from xdownscale.verification.blocks import Settings
-from xdownscale.verification.reduction import add_up
+from xdownscale.verification.chunks import summarise_chunks
 from xdownscale.verification.scores import Definition, Totals
-from xdownscale.verification.summation import BLOCK, Fields, Plan
+from xdownscale.verification.summation import BLOCK, Fields, Plan, summarise
 
 CONFIDENCE = 0.95
 MIN_BLOCKS = 3
@@ -62,7 +64,7 @@ class Evaluation:
     def plan(self) -> Plan:
         """The sums that the scores need, each once."""
         needed = (statistic for score in self.scores.values() for statistic in score.statistics)
-        statistics = tuple(dict.fromkeys([st.weight, st.count, *needed]))
+        statistics = tuple(dict.fromkeys([st.samples, *needed]))
         return Plan(statistics, self.settings, len(self.sizes))
 
     @cached_property
@@ -81,41 +83,47 @@ class Evaluation:
 
     def run(self, fields: Fields, groups: Array, count: int, block_of: Array) -> Any:
         """All results, as ``(row, group, *fields.places)``; lazy if any array is."""
-        blocks = max(self.blocks, 1)
-        labels = groups * blocks + block_of if self.blocks else groups
-        sums = add_up(fields, labels, count * blocks, self.plan)
-        sums = sums.reshape(self.plan.size, count, blocks, *fields.places)
-        if not is_lazy(sums):
-            return self._finish(sums)
-        lazy = sums.rechunk({0: -1, 1: "auto", 2: -1})
-        chunks = (sum(map(math.prod, self.shapes.values())), lazy.chunks[1], *lazy.chunks[3:])
-        meta = np.empty((0, 0, 0, 0))
-        return lazy.map_blocks(self._finish, drop_axis=2, chunks=chunks, meta=meta)
+        blocks, plan = max(self.blocks, 1), self.plan
+        given = (
+            fields,
+            groups * blocks + block_of if self.blocks else groups,
+            count * blocks,
+            plan,
+        )
+        if any(map(is_lazy, (*fields.forecasts, fields.truth, fields.climatology))):
+            return summarise_chunks(*given, together=blocks, finish=self._finish, rows=self._size)
+        size = 8 * plan.size * count * blocks * math.prod(fields.places)
+        require_memory(size, "The sums behind the scores", "Ask for fewer, or keep less in by=.")
+        return self._finish(summarise(*given))
 
-    def unpack(self, packed: Any) -> dict[Key, Any]:
-        """Each result from its rows of ``packed``, with the leading axes of `shapes`."""
-        results, start = {}, 0
-        for key, shape in self.shapes.items():
-            stop = start + math.prod(shape)
-            results[key] = packed[start:stop].reshape((*shape, *packed.shape[1:]))
-            start = stop
-        return results
+    @cached_property
+    def rows(self) -> dict[Key, slice]:
+        """The rows that hold each result."""
+        edges = accumulate(map(math.prod, self.shapes.values()), initial=0)
+        return dict(zip(self.shapes, starmap(slice, pairwise(edges)), strict=True))
+
+    @property
+    def _size(self) -> int:
+        return self.rows[COUNT].stop
 
     def _finish(self, sums: Array) -> Array:
-        """All results in one array, from sums of shape ``(row, group, block, *places)``."""
-        flat = np.moveaxis(sums, 2, 1).reshape(sums.shape[0], sums.shape[2], -1)
-        packed = np.empty((sum(map(math.prod, self.shapes.values())), flat.shape[-1]))
-        results = self.unpack(packed)
+        """All results in one array, from sums of shape ``(row, group and block, *places)``."""
+        blocks, places = max(self.blocks, 1), sums.shape[2:]
+        flat = sums.reshape(len(sums), -1, blocks, *places).swapaxes(1, 2)
+        flat = flat.reshape(len(sums), blocks, -1)
+        packed = np.empty((self._size, flat.shape[-1]))
         step = max(1, BLOCK // (len(sums) * (_RESAMPLES if self.blocks >= MIN_BLOCKS else 2)))
         with np.errstate(all="ignore"):
             for start in range(0, flat.shape[-1], step):
                 for key, values in self._results(flat[..., start : start + step]):
-                    results[key][..., start : start + step] = values
-        return packed.reshape(-1, sums.shape[1], *sums.shape[3:])
+                    packed[self.rows[key], start : start + step] = values.reshape(
+                        -1, values.shape[-1]
+                    )
+        return packed.reshape(self._size, -1, *places)
 
     def _results(self, by_block: Array) -> Iterator[tuple[Key, Array]]:
         sums = by_block[:, 0] if by_block.shape[1] == 1 else by_block.sum(axis=1)
-        counts = self.plan.rows[0, st.count].start
+        counts = self.plan.rows[0, st.samples][1]
         yield COUNT, sums[counts]
         filled = (by_block[counts] > 0).sum(axis=0) if self.blocks else np.zeros(1)
         resampled = self._draws @ by_block if (filled >= MIN_BLOCKS).any() else None
@@ -144,7 +152,7 @@ class Evaluation:
     def _values(self, score: Definition, sums: Array) -> Array:
         """One score for every forecast."""
         parts: list[dict[st.Statistic, Array]] = [{} for _ in self.sizes]
-        for number, statistic in product(range(len(self.sizes)), (st.weight, *score.statistics)):
+        for number, statistic in product(range(len(self.sizes)), (st.samples, *score.statistics)):
             rows = self.plan.rows[number, statistic]
             own = sums[rows.start : rows.stop].reshape(*self.plan.shape(statistic), *sums.shape[1:])
             parts[number][statistic] = np.moveaxis(own, len(statistic.axes), 0)
@@ -179,35 +187,48 @@ def _skill_interval(skill: Array, replicates: Array, blocks: Array) -> tuple[Arr
 
 @dataclass(frozen=True)
 class Labeller:
-    """``kept`` gives the sizes of the groups and places; ``several`` keeps the forecast axis."""
+    """Names and describes the results of one variable.
+
+    ``kept`` and ``coords`` are the sizes and coordinates of the groups and places, and ``several``
+    keeps the axis of the forecasts.
+    """
 
     name: str
     units: str
     kept: Mapping[Hashable, int]
+    coords: Mapping[Hashable, Any]
     several: bool
 
     def label(self, evaluation: Evaluation, packed: Any) -> xr.Dataset:
         """One variable per result, called ``<quantity>_<score>[_<kind>]``."""
         variables: dict[str, Any] = {}
-        coords = {}
-        results = evaluation.unpack(packed.reshape(len(packed), *self.kept.values()))
-        for key, values in results.items():
-            if key == COUNT:
+        coords = dict(self.coords)
+        packed = packed.reshape(len(packed), *self.kept.values())
+        for (metric, kind), rows in evaluation.rows.items():
+            shape, dims = evaluation.shapes[metric, kind], []
+            if (metric, kind) == COUNT:
                 attrs = {"long_name": f"samples of {self.name}", "units": "1"}
                 attrs |= {"quantity": self.name, "score": "count"}
-                variables[f"{self.name}_count"] = (list(self.kept), values.astype(np.int64), attrs)
-                continue
-            metric, kind = key
-            score = evaluation.scores[metric]
-            dims = []
-            for axis in score.axes:
-                dims.append(f"{self.name}_threshold" if axis == "threshold" else axis)
-                attrs = _AXES.get(axis, {"long_name": "threshold", "units": self.units})
-                coords[dims[-1]] = (dims[-1], evaluation.settings.axes[axis], attrs)
-            if kind != "baseline":
-                dims, values = (["forecast", *dims], values) if self.several else (dims, values[0])
+            else:
+                score = evaluation.scores[metric]
+                attrs = self._attrs(metric, kind, score)
+                for axis in score.axes:
+                    dims.append(f"{self.name}_threshold" if axis == "threshold" else axis)
+                    about = _AXES.get(axis, {"long_name": "threshold", "units": self.units})
+                    coords[dims[-1]] = (dims[-1], evaluation.settings.axes[axis], about)
+                if kind != "baseline":
+                    dims, shape = (
+                        (["forecast", *dims], shape) if self.several else (dims, shape[1:])
+                    )
+            dtype = np.int64 if (metric, kind) == COUNT else np.float64
+            pick = partial(_unpack, rows, shape, dtype)
+            if is_lazy(packed):
+                chunks = (*((size,) for size in shape), *packed.chunks[1:])
+                values = from_each_chunk(packed, pick, chunks, dtype)
+            else:
+                values = pick(packed)
             name = "_".join(filter(None, (self.name, metric, kind)))
-            variables[name] = ([*dims, *self.kept], values, self._attrs(metric, kind, score))
+            variables[name] = ([*dims, *self.kept], values, attrs)
         return xr.Dataset(variables, coords)
 
     def _attrs(self, metric: str, kind: str, score: Definition) -> dict[str, str]:
@@ -228,6 +249,10 @@ class Labeller:
         if re.fullmatch(r"K\d?", units):
             attrs["units_metadata"] = "temperature: difference"
         return attrs | ({"kind": kind} if kind else {})
+
+
+def _unpack(rows: slice, shape: tuple[int, ...], dtype: Any, packed: Array) -> Array:
+    return packed[rows].reshape((*shape, *packed.shape[1:])).astype(dtype, copy=False)
 
 
 def _score_units(template: str, units: str) -> str:

@@ -26,7 +26,7 @@ class Totals:
 
     def mean(self, statistic: Statistic) -> Array:
         """The sums over the weight of the samples."""
-        return self.sums[statistic] / self.sums[st.weight][0]
+        return self.sums[statistic] / self.sums[st.samples][0]
 
 
 @dataclass(frozen=True)
@@ -134,9 +134,9 @@ def _quotient(top: Array, bottom: Array) -> Array:
     return np.where(bottom > 0, top / bottom, np.nan)
 
 
-def _covariances(sums: Array) -> tuple[Array, Array, Array]:
+def _covariances(means: Array) -> tuple[Array, Array, Array]:
     """The variance of the forecast and of the truth, and their covariance."""
-    x, y, xx, yy, xy = sums[1:] / sums[0]
+    x, y, xx, yy, xy = means
     first, second = (
         np.where(square - mean**2 <= _CONSTANT * square, 0.0, square - mean**2)
         for mean, square in ((x, xx), (y, yy))
@@ -146,7 +146,7 @@ def _covariances(sums: Array) -> tuple[Array, Array, Array]:
 
 def _correlation(long_name: str, statistic: Statistic) -> Definition:
     def formula(t: Totals) -> Array:
-        first, second, both = _covariances(t.sums[statistic])
+        first, second, both = _covariances(t.mean(statistic))
         return np.clip(_quotient(both, np.sqrt(first * second)), -1, 1)
 
     return Definition(long_name, (statistic,), formula, "1", 1, "either side is constant")
@@ -154,7 +154,7 @@ def _correlation(long_name: str, statistic: Statistic) -> Definition:
 
 def _deviation(long_name: str, statistic: Statistic, side: int) -> Definition:
     return Definition(
-        long_name, (statistic,), lambda t: np.sqrt(_covariances(t.sums[statistic])[side]), "{}"
+        long_name, (statistic,), lambda t: np.sqrt(_covariances(t.mean(statistic))[side]), "{}"
     )
 
 
@@ -169,11 +169,11 @@ def _rmse(t: Totals) -> Array:
 
 
 def _nse(t: Totals) -> Array:
-    return 1 - _quotient(t.mean(st.squared_error)[0], _covariances(t.sums[st.moments])[1])
+    return 1 - _quotient(t.mean(st.squared_error)[0], _covariances(t.mean(st.moments))[1])
 
 
 def _acc(t: Totals) -> Array:
-    xx, yy, xy = t.sums[st.anomaly_moments][3:]
+    xx, yy, xy = t.sums[st.anomaly_moments][2:]
     return np.clip(_quotient(xy, np.sqrt(xx * yy)), -1, 1)
 
 
@@ -214,8 +214,8 @@ def _tail(prefix: str, statistic: Statistic, where: str) -> dict[str, Definition
 
     return {
         f"{prefix}_bias": define("bias", 1, 1),
-        f"{prefix}_mae": define("mean absolute error", 2, 1),
-        f"{prefix}_rmse": define("root-mean-square error", 3, 0.5),
+        f"{prefix}_mae": define("mean absolute error", 3, 1),
+        f"{prefix}_rmse": define("root-mean-square error", 2, 0.5),
     }
 
 

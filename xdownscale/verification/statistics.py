@@ -24,6 +24,7 @@ Extent = Literal["point", "field", "sample"]
 class Statistic:
     """A function that yields ``parts`` sums of a block for each position along ``axes``.
 
+    It may yield several at once, as the leading axes of one array.
     ``extent`` is what it must see at once: single points, whole fields, or the whole sample.
     Statistics are told apart by name, which survives the journey to a dask worker.
     """
@@ -41,14 +42,10 @@ def _as_statistic(
     return lambda add: Statistic(add.__name__, add, parts, axes, extent)
 
 
-@_as_statistic()
-def weight(block: Block) -> Sums:
-    yield block.total(block.mask.valid)
-
-
-@_as_statistic()
-def count(block: Block) -> Sums:
-    yield block.reducer.count(block.mask.valid)
+@_as_statistic(2)
+def samples(block: Block) -> Sums:
+    """The weight of the samples, and their number."""
+    yield from (block.mask.weight, block.mask.count)
 
 
 @_as_statistic()
@@ -67,28 +64,31 @@ def squared_error(block: Block) -> Sums:
 
 
 def _moments(block: Block, forecast: Array, truth: Array) -> Sums:
-    # In float32, the square of 280 K would swallow the variance.
-    x, y = (block.mask(one).astype(np.float64, copy=False) for one in (forecast, truth))
-    yield block.reducer.weight(block.mask.valid)
-    yield from (block.total(x), block.total(y))
-    yield from (block.total(x, x), block.total(y, y), block.total(x, y))
+    (x, a), (y, b) = block.centred(forecast), block.centred(truth)
+    dx, dy, weight = block.total(x), block.total(y), block.mask.weight
+    sum_x, sum_y = dx + weight * a, dy + weight * b
+    yield from (sum_x, sum_y)
+    yield block.total(x, x) + a * (dx + sum_x)
+    yield block.total(y, y) + b * (dy + sum_y)
+    yield block.total(x, y) + a * dy + b * sum_x
 
 
-@_as_statistic(6)
+@_as_statistic(5)
 def moments(block: Block) -> Sums:
-    """Sums of 1, x, y, xx, yy and xy, for forecast x and truth y."""
+    """Sums of x, y, xx, yy and xy, for forecast x and truth y."""
     return _moments(block, block.forecast, block.truth)
 
 
-@_as_statistic(6)
+@_as_statistic(5)
 def anomaly_moments(block: Block) -> Sums:
     return _moments(block, block.forecast - block.climatology, block.truth - block.climatology)
 
 
-@_as_statistic(6, extent="sample")
+@_as_statistic(5, extent="sample")
 def rank_moments(block: Block) -> Sums:
-    """As `moments`, for a block that holds ranks in place of values."""
-    return _moments(block, block.forecast, block.truth)
+    """As `moments`, for a block that holds centred ranks in place of values."""
+    x, y = block.forecast, block.truth
+    yield from (block.total(*factors) for factors in ([x], [y], [x, x], [y, y], [x, y]))
 
 
 @_as_statistic()
@@ -100,25 +100,26 @@ def agreeing(block: Block) -> Sums:
 @_as_statistic(3, "threshold")
 def contingency(block: Block) -> Sums:
     """Hits, misses and false alarms."""
-    pack = block.reducer.packed
-    valid = pack(block.mask.valid)
-    for threshold in block.along("threshold"):
-        forecast, observed = (pack(x >= threshold) & valid for x in (block.forecast, block.truth))
-        hits = forecast & observed
-        yield from (block.total(hits), block.total(observed ^ hits), block.total(forecast ^ hits))
+    valid = block.packed([block.mask.valid])
+    forecast, observed = (
+        block.packed(x >= threshold for threshold in block.along("threshold")) & valid
+        for x in (block.forecast, block.truth)
+    )
+    hits = forecast & observed
+    yield block.total(np.stack([hits, observed ^ hits, forecast ^ hits], axis=1))
 
 
 def _tail_sums(block: Block, side: Callable[[Array, float], Array]) -> Sums:
     for threshold in block.along("threshold"):
         chosen = block.mask(side(block.truth, threshold))
         miss = block.error * chosen
-        yield from (block.total(chosen), block.total(miss))
-        yield from (block.total(np.abs(miss)), block.total(miss, miss))
+        yield from (block.total(chosen), block.total(miss), block.total(miss, miss))
+        yield block.total(np.abs(miss, out=miss))
 
 
 @_as_statistic(4, "threshold")
 def upper_tail(block: Block) -> Sums:
-    """Weight, error, absolute error and squared error where the truth reaches the threshold."""
+    """Weight, error, squared error and absolute error where the truth reaches the threshold."""
     return _tail_sums(block, np.greater_equal)
 
 
@@ -132,7 +133,8 @@ def fractions(block: Block) -> Sums:
     """The squared difference of the window counts, and their product."""
     widths, periodic = block.along("neighbourhood"), block.settings.periodic
     for threshold in block.along("threshold"):
-        windows = (window_counts(e, widths, periodic=periodic) for e in block.events(threshold))
+        events = (block.mask(x >= threshold) for x in (block.forecast, block.truth))
+        windows = (window_counts(one, widths, periodic=periodic) for one in events)
         for counts in zip(*windows, strict=True):
             x, y = (block.mask(one).astype(np.float32) for one in counts)
             difference = x - y
@@ -140,20 +142,15 @@ def fractions(block: Block) -> Sums:
 
 
 def _distance_sums(block: Block, departures: Array) -> Sums:
-    """The mean of |member - truth|, and half the mean of |member - member|, in O(M log M)."""
+    """The mean of |member - truth|, and half the mean of |member - member|.
+
+    The departures from the truth are in rising order, so the second needs no loop over pairs.
+    """
     size = block.size
-    flat = departures.reshape(-1, size)
-    steps = ((2 * np.arange(size) - size + 1) / size**2).astype(flat.dtype)
-    apart = flat @ steps
-    distance = np.abs(flat, out=flat) @ np.full(size, 1 / size, flat.dtype)
-    for values in (distance, apart):
-        yield block.total(block.mask(values.reshape(block.truth.shape)))
-
-
-def _departures(members: Array, truth: Array) -> Array:
-    departures = np.moveaxis(members - truth[:, None], 1, -1).copy()
-    departures.sort(axis=-1)
-    return departures
+    steps = ((2 * np.arange(size) - size + 1) / size).astype(departures.dtype)
+    apart = np.einsum("m,m...->...", steps, departures)
+    distance = np.einsum("m...->...", np.abs(departures, out=departures))
+    yield from (block.total(block.mask(values)) / size for values in (distance, apart))
 
 
 def _quantile_crps(block: Block, levels: Array, departures: Array) -> Sums:
@@ -163,7 +160,7 @@ def _quantile_crps(block: Block, levels: Array, departures: Array) -> Sums:
     """
     edges, total = [0.0, *levels.tolist(), 1.0], np.zeros(block.truth.shape)
     for step, (low, high) in enumerate(pairwise(edges)):
-        left, right = departures[..., max(step - 1, 0)], departures[..., min(step, levels.size - 1)]
+        left, right = departures[max(step - 1, 0)], departures[min(step, levels.size - 1)]
         over, span = np.maximum(left, 0) + np.maximum(right, 0), np.abs(left) + np.abs(right)
         moment = ((2 * low + high) * left + (low + 2 * high) * right) / 3
         total += (high - low) * (over**2 / np.where(span > 0, span, 1) - moment)
@@ -172,7 +169,7 @@ def _quantile_crps(block: Block, levels: Array, departures: Array) -> Sums:
 
 @_as_statistic(2)
 def distances(block: Block) -> Sums:
-    departures = _departures(block.members, block.truth)
+    departures = block.ordered - block.truth
     if block.levels is None:
         return _distance_sums(block, departures)
     return _quantile_crps(block, block.levels, departures)
@@ -181,47 +178,45 @@ def distances(block: Block) -> Sums:
 @_as_statistic(2, "threshold")
 def tail_distances(block: Block) -> Sums:
     for threshold in block.along("threshold"):
-        raised = np.maximum(block.members, threshold), np.maximum(block.truth, threshold)
-        yield from _distance_sums(block, _departures(*raised))
+        truth = np.maximum(block.truth, threshold)
+        departures = block.ordered - truth
+        yield from _distance_sums(block, np.maximum(departures, threshold - truth, out=departures))
 
 
 @_as_statistic()
 def member_variance(block: Block) -> Sums:
-    squares = np.square(block.members - block.forecast[:, None]).sum(axis=1)
-    yield block.total(block.mask(squares))
+    departures = block.members - block.forecast
+    yield block.total(block.mask(np.einsum("m...,m...->...", departures, departures)))
 
 
 @_as_statistic(1, "threshold")
 def probability_error(block: Block) -> Sums:
     for threshold in block.along("threshold"):
-        miss = block.mask(block.votes(threshold) / block.size - (block.truth >= threshold))
-        yield block.total(miss, miss)
+        votes, happened = block.votes(block.members >= threshold), block.truth >= threshold
+        miss = block.mask(votes - np.float32(block.size) * happened)
+        yield block.total(miss, miss) / np.float64(block.size**2)
 
 
 @_as_statistic(2, "threshold", "probability")
 def outcomes(block: Block) -> Sums:
     """How often each probability was given, and how often the event then happened."""
+    # The axis also holds the probabilities of other ensembles, which this one never gives.
+    wanted = block.settings.axes["probability"] * block.size
+    wanted = np.where(np.abs(wanted - wanted.round()) < 1e-9, wanted.round(), block.size + 1)
     for threshold in block.along("threshold"):
-        votes, happened = block.votes(threshold), block.truth >= threshold
-        for probability in block.along("probability"):
-            # The axis also holds the probabilities of other ensembles, which this one never gives.
-            wanted = probability * block.size
-            given = block.mask(votes == (round(wanted) if _is_whole(wanted) else -1))
-            yield from (block.total(given), block.total(given & happened))
-
-
-def _is_whole(number: float) -> bool:
-    return abs(number - round(number)) < 1e-9
+        votes = block.votes(block.members >= threshold)
+        valid, happened = block.packed([block.mask.valid, block.truth >= threshold])
+        given = block.packed(votes == wanted.astype(votes.dtype)[:, None, None, None]) & valid
+        yield block.total(np.stack([given, given & happened], axis=1))
 
 
 @_as_statistic(1, "rank")
 def truth_ranks(block: Block) -> Sums:
     """The truth's place among the members; a tie is shared evenly among the places it spans."""
-    lowest = (block.members < block.truth[:, None]).sum(axis=1, dtype=np.int32)
-    highest = (block.members <= block.truth[:, None]).sum(axis=1, dtype=np.int32)
-    share = block.mask(1 / (highest - lowest + 1))
+    lowest, highest = (block.votes(x(block.members, block.truth)) for x in (np.less, np.less_equal))
+    share = block.mask(np.float32(1) / (highest - lowest + 1))
     for rank in block.along("rank"):
-        yield block.total(share * ((lowest < rank) & (rank <= highest + 1)))
+        yield block.total(share * ((lowest < rank) & (rank - 1 <= highest)))
 
 
 @_as_statistic(1, "quantile")
@@ -241,9 +236,7 @@ def covered(block: Block) -> Sums:
 def power(block: Block) -> Sums:
     """The taper's energy, and the power of the members and of the truth."""
     window, spacing = spectra.taper(block.mask.valid), block.settings.spacing
-    members = np.moveaxis(block.members, 1, 0)
-    forecast = sum(spectra.radial_power(block.mask(one), window, spacing) for one in members)
+    forecast = sum(spectra.radial_power(block.mask(one), window, spacing) for one in block.members)
     truth = spectra.radial_power(block.mask(block.truth), window, spacing)
-    energy = np.square(window).sum(axis=(1, 2))
-    for ring in zip(np.divide(forecast, block.size), truth, strict=True):
-        yield from (one[:, None, None] for one in (energy, *ring))
+    energy = np.broadcast_to(np.square(window).sum(axis=(1, 2)), truth.shape)
+    yield np.stack([energy, np.divide(forecast, block.size), truth], axis=1)[..., None, None]

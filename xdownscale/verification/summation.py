@@ -2,31 +2,25 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from functools import cached_property
-from itertools import islice, product
+from functools import cached_property, partial
+from itertools import product
 from typing import Any
 
 import numpy as np
 
 from xdownscale._support import Array
-from xdownscale.verification.blocks import (
-    Block,
-    Mask,
-    OverCases,
-    OverDomain,
-    OverRegions,
-    Reducer,
-    Settings,
-)
+from xdownscale.fields.threads import in_threads
+from xdownscale.verification.blocks import Block, Mask, Settings
+from xdownscale.verification.reducers import OverCases, Reducer, reducer_for
 from xdownscale.verification.statistics import Extent, Statistic
 
 BLOCK = 2**19  # values of one array in a block: in cache, yet long enough for threads to gain
 _MAX_COLUMNS = 2048  # the longest run that is added in float32
-_SERIES_CASES = 64  # cases in a block when cells are kept, where no statistic wants them all
+_SERIES_CASES = 32  # the fewest cases in a block when cells are kept
 
 Tile = tuple[slice, slice]
+_ALL: Tile = (slice(None), slice(None))
 
 
 @dataclass(frozen=True)
@@ -45,19 +39,24 @@ class Plan:
     def rows(self) -> dict[tuple[int, Statistic], range]:
         """The rows of the result that hold each forecast's statistic."""
         rows, start = {}, 0
-        for key in product(range(self.forecasts), self.statistics):
+        keys = product(range(self.forecasts), self.statistics)
+        for key in sorted(keys, key=lambda key: key[1].extent):
             rows[key] = range(start, start + math.prod(self.shape(key[1])))
             start = rows[key].stop
         return rows
+
+    @cached_property
+    def extents(self) -> dict[Extent, slice]:
+        """The extents that the statistics have, each with its run of rows."""
+        runs: dict[Extent, slice] = {}
+        for (_, statistic), rows in self.rows.items():
+            runs[statistic.extent] = slice(runs.get(statistic.extent, rows).start, rows.stop)
+        return runs
 
     @property
     def size(self) -> int:
         """The number of rows."""
         return sum(map(len, self.rows.values()))
-
-    def needs(self, extent: Extent) -> bool:
-        """Whether some statistic has this extent."""
-        return any(statistic.extent == extent for statistic in self.statistics)
 
 
 @dataclass(frozen=True)
@@ -65,8 +64,8 @@ class Fields:
     """Aligned arrays, NumPy or dask, that share their leading axes of cases.
 
     ``forecasts`` end in ``(member, row, column)``, the others in ``(row, column)``. ``weights``
-    is None to keep each cell, ``(row, column)`` to add over all of them, or a sparse
-    ``(region, cell)`` matrix.
+    is None to keep each cell, ``(row, column)`` or ``(row, 1)`` to add over all of them, or a
+    sparse ``(region, cell)`` matrix.
     """
 
     forecasts: Sequence[Any]
@@ -86,20 +85,24 @@ class Fields:
         if self.weights is None:
             return None
         if isinstance(self.weights, np.ndarray):
-            return self.weights[tile]
+            return self.weights[tile if self.weights.shape[1] > 1 else tile[0]]
         height, width = self.truth.shape[-2:]
         cells = np.arange(height)[tile[0], None] * width + np.arange(width)[tile[1]]
         return self.weights[:, cells.ravel()]
 
     def take(self, cases: Array, tile: Tile) -> "Fields":
-        """Some cases, by flat position, in one tile, without weights."""
+        """Some cases, by flat position, in one tile."""
         index: tuple[Any, ...] = np.unravel_index(cases, self.truth.shape[:-2])
         first, last = [axis[0] for axis in index], [axis[-1] for axis in index]
         if first[:-1] == last[:-1] and (np.diff(cases) == 1).all():
             index = (*first[:-1], slice(first[-1], last[-1] + 1))  # a view, not a copy
-        key = (*index, ..., *tile)
-        climatology = None if self.climatology is None else self.climatology[key]
-        return Fields([one[key] for one in self.forecasts], self.truth[key], climatology, None)
+        return self.map(lambda values: values[*index, ..., *tile])
+
+    def map(self, function: Callable[[Any], Any]) -> "Fields":
+        """The same with a function applied to each array of values."""
+        climatology = None if self.climatology is None else function(self.climatology)
+        forecasts = list(map(function, self.forecasts))
+        return Fields(forecasts, function(self.truth), climatology, self.weights)
 
     def valid(self) -> Array:
         """Where every array, and every member, has a value."""
@@ -112,140 +115,114 @@ class Fields:
         return valid
 
 
-def summarise(fields: Fields, groups: Array, count: int, plan: Plan, *, threads: int = 1) -> Array:
+def summarise(fields: Fields, groups: Array, count: int, plan: Plan) -> Array:
     """The sums of each of ``count`` groups, as ``(plan.size, group, *fields.places)``.
 
-    ``groups`` gives the group of each case, in flat order.
+    ``groups`` gives the group of each case, in flat order. The blocks are added in a fixed order,
+    so the sums do not depend on the number of threads.
     """
     # glibc keeps freed memory up to twice the largest array freed so far. Without this one, which
     # is never touched, it can hand each block's arrays back and take twice the time in page faults.
     np.empty(min(24 * BLOCK, fields.forecasts[0].nbytes), np.uint8)
     result = np.zeros((plan.size, count, *fields.places))
-    order = np.argsort(groups, kind="stable")
-    grouped = np.split(order, np.flatnonzero(np.diff(groups[order])) + 1)
-    walk = _Walk(fields, groups, grouped, plan)
-    for rows, cases, place, sums in _run_tasks(walk.tasks(), threads):
+    tasks, values = _Walk(fields, groups, plan).tasks(), fields.forecasts[0].size
+    for extent, cases, place, sums in in_threads(_run, tasks, values):
+        target = result[plan.extents[extent], :, *place]
         if fields.weights is None:
-            for row, values in zip(rows, sums, strict=True):
-                result[row, groups[cases[0]], *place] += values[0]
+            target[:, groups[cases[0]]] += sums[:, 0]
         else:
-            index: Any = (np.array(rows)[:, None], groups[cases], *place)
-            np.add.at(result, index, np.array(sums))
+            np.add.at(target, (slice(None), groups[cases]), sums)
     return result
 
 
-#: The rows, the cases and the place in the result; and the sums that are added there.
-PartialSums = tuple[list[int], Array, Tile, list[Array]]
-Task = tuple[Callable[..., PartialSums], *tuple[Any, ...]]
+#: The extent of some sums, their cases, their place in the result, and the sums themselves.
+PartialSums = tuple[Extent, Array, Tile, Array]
+Task = Callable[[], PartialSums]
 
 
-def _run_tasks(tasks: Iterator[Task], threads: int) -> Iterator[PartialSums]:
-    """The tasks' results in order, so that the sums do not depend on the number of threads."""
-
-    def work(task: Task) -> PartialSums:
-        with np.errstate(invalid="ignore", over="ignore"):
-            return task[0](*task[1:])
-
-    if threads == 1:
-        yield from map(work, tasks)
-        return
-    with ThreadPoolExecutor(threads) as pool:
-        waiting = [pool.submit(work, task) for task in islice(tasks, 2 * threads)]
-        while waiting:
-            waiting += [pool.submit(work, task) for task in islice(tasks, 1)]
-            yield waiting.pop(0).result()
+def _run(task: Task) -> PartialSums:
+    with np.errstate(invalid="ignore", over="ignore"):
+        return task()
 
 
-@dataclass(frozen=True)
 class _Walk:
     """Cuts the data into blocks of the shape that each statistic needs."""
 
-    fields: Fields
-    groups: Array
-    grouped: list[Array]
-    plan: Plan
+    def __init__(self, fields: Fields, groups: Array, plan: Plan) -> None:
+        self.fields, self.plan, self.by_cell = fields, plan, fields.weights is None
+        self.cases = np.arange(len(groups))
+        # A block may mix groups, unless its cases are added together or ranked.
+        self.grouped = [self.cases]
+        if self.by_cell or "sample" in plan.extents:
+            order = np.argsort(groups, kind="stable")
+            self.grouped = np.split(order, np.flatnonzero(np.diff(groups[order])) + 1)
+        self.samples = BLOCK // max(members.shape[-3] for members in fields.forecasts)
 
     def tasks(self) -> Iterator[Task]:
-        for extent in ("point", "field"):
-            if self.plan.needs(extent):
-                yield from self._additive_tasks(extent)
-        if self.plan.needs("sample"):
-            yield from self._rank_tasks()
+        for extent in self.plan.extents:
+            yield from self._rank_tasks() if extent == "sample" else self._additive_tasks(extent)
 
     def _tiles(self, cells: int) -> Iterator[Tile]:
         height, width = self.fields.truth.shape[-2:]
-        columns = _even_step(width, min(cells, _MAX_COLUMNS))
+        columns = _even_step(width, cells if self.by_cell else min(cells, _MAX_COLUMNS))
         rows = _even_step(height, cells // columns)
         for top, left in product(range(0, height, rows), range(0, width, columns)):
             yield slice(top, top + rows), slice(left, left + columns)
 
-    @property
-    def _budget(self) -> int:
-        return BLOCK // max(members.shape[-3] for members in self.fields.forecasts)
-
     def _additive_tasks(self, extent: Extent) -> Iterator[Task]:
-        by_cell = self.fields.weights is None
-        depth = min(max(map(len, self.grouped)), _SERIES_CASES) if by_cell else 1
-        tiles = [_ALL] if extent == "field" else self._tiles(self._budget // depth)
-        for tile in tiles:
-            reducer = _reducer(self.fields.weights_in(tile))
-            budget = self._budget // (4 if extent == "field" else 1)  # windows need more room
-            step = max(1, budget // math.prod(self.fields.truth[..., *tile].shape[-2:]))
-            step = min(step, OverCases.MAX_CASES) if by_cell else step
-            for cases in self.grouped if by_cell else [np.arange(len(self.groups))]:
+        depth = min(max(map(len, self.grouped)), _SERIES_CASES) if self.by_cell else 1
+        samples = self.samples // (4 if extent == "field" else 1)  # windows need more room
+        for tile in [_ALL] if extent == "field" else self._tiles(samples // depth):
+            reducer = reducer_for(self.fields.weights_in(tile))
+            step = max(1, samples // math.prod(self.fields.truth[..., *tile].shape[-2:]))
+            step = min(step, OverCases.MAX_CASES) if self.by_cell else step
+            for cases in self.grouped if self.by_cell else [self.cases]:
                 for start in range(0, len(cases), step):
-                    yield self._add, cases[start : start + step], tile, reducer, extent
+                    yield partial(self._add, cases[start : start + step], tile, reducer, extent)
 
     def _add(self, cases: Array, tile: Tile, reducer: Reducer, extent: Extent) -> PartialSums:
-        rows, sums = self._sums(self._blocks(self.fields.take(cases, tile), reducer), extent)
-        return rows, cases, tile if self.fields.weights is None else _ALL, sums
+        sums = self._sums(self._blocks(self.fields.take(cases, tile), reducer), extent)
+        return extent, cases, tile if self.by_cell else _ALL, sums
 
     def _blocks(self, part: Fields, reducer: Reducer) -> Iterator[Block]:
-        mask, settings = Mask(part.valid()), self.plan.settings
+        mask, settings = Mask(part.valid(), reducer), self.plan.settings
         for number, members in enumerate(part.forecasts):
             levels = settings.levels.get(number)
-            yield Block(members, part.truth, part.climatology, mask, reducer, settings, levels)
+            yield Block(
+                members.swapaxes(0, 1), part.truth, part.climatology, mask, settings, levels
+            )
 
-    def _sums(self, blocks: Iterable[Block], extent: Extent) -> tuple[list[int], list[Array]]:
-        rows: list[int] = []
-        sums: list[Array] = []
-        for number, block in enumerate(blocks):
-            for statistic in self.plan.statistics:
-                if statistic.extent == extent:
-                    rows += self.plan.rows[number, statistic]
-                    sums += statistic.add(block)
-        return rows, sums
+    def _sums(self, blocks: Iterable[Block], extent: Extent) -> Array:
+        statistics = [one for one in self.plan.statistics if one.extent == extent]
+        sums = [x for block in blocks for statistic in statistics for x in statistic.add(block)]
+        return np.concatenate([x.reshape(-1, *x.shape[-3:]) for x in sums])
 
     def _rank_tasks(self) -> Iterator[Task]:
         for cases in self.grouped:
-            if self.fields.weights is None:
-                for tile in self._tiles(self._budget // len(cases) // 3):
-                    yield self._rank_cells, cases, tile
+            if self.by_cell:
+                for tile in self._tiles(self.samples // len(cases) // 3):
+                    yield partial(self._rank_cells, cases, tile)
             else:
                 for region in range(self.fields.places[1]):
-                    yield self._rank_region, cases, region
+                    yield partial(self._rank_region, cases, region)
 
     def _rank_cells(self, cases: Array, tile: Tile) -> PartialSums:
-        blocks = self._blocks(self.fields.take(cases, tile), OverCases())
-        rows, sums = self._sums((_as_ranks(block, len(cases)) for block in blocks), "sample")
-        return rows, cases, tile, sums
+        part = self.fields.take(cases, tile).map(_series_together)
+        blocks = (_as_ranks(block, len(cases)) for block in self._blocks(part, OverCases()))
+        return "sample", cases, tile, self._sums(blocks, "sample")
 
     def _rank_region(self, cases: Array, region: int) -> PartialSums:
         part, weights = self.fields.take(cases, _ALL), self.fields.weights
+        plane = part.truth.shape[-2:]
         if not isinstance(weights, np.ndarray):
-            weights = weights[[region]].toarray().reshape(part.truth.shape[-2:])
-        inside = weights > 0
+            weights = weights[[region]].toarray().reshape(plane)
+        inside = np.broadcast_to(weights > 0, plane)
         if inside.any() and not inside.all():
-            forecasts = [members[..., None, inside] for members in part.forecasts]
-            climatology = None if part.climatology is None else part.climatology[..., None, inside]
-            part = Fields(forecasts, part.truth[..., None, inside], climatology, None)
-            weights = weights[None, inside]
-        blocks = self._blocks(part, OverDomain(weights))
-        rows, sums = self._sums((_as_ranks(block, part.truth.size) for block in blocks), "sample")
-        return rows, cases, (slice(None), slice(region, region + 1)), sums
-
-
-_ALL: Tile = (slice(None), slice(None))
+            part = part.map(lambda values: values[..., None, inside])
+            weights = np.broadcast_to(weights, plane)[None, inside]
+        blocks = self._blocks(part, reducer_for(weights))
+        sums = self._sums((_as_ranks(block, part.truth.size) for block in blocks), "sample")
+        return "sample", cases, (slice(None), slice(region, region + 1)), sums
 
 
 def _even_step(length: int, limit: int) -> int:
@@ -253,10 +230,9 @@ def _even_step(length: int, limit: int) -> int:
     return math.ceil(length / math.ceil(length / max(1, limit)))
 
 
-def _reducer(weights: Any) -> Reducer:
-    if weights is None:
-        return OverCases()
-    return OverDomain(weights) if isinstance(weights, np.ndarray) else OverRegions(weights)
+def _series_together(values: Array) -> Array:
+    """A copy in which each cell's cases lie side by side in memory."""
+    return np.moveaxis(np.moveaxis(values, 0, -1).copy(), -1, 0)
 
 
 def _as_ranks(block: Block, length: int) -> Block:
@@ -266,7 +242,7 @@ def _as_ranks(block: Block, length: int) -> Block:
         centred_ranks(values.reshape(length, -1).T, valid).T.reshape(values.shape)
         for values in (block.forecast, block.truth)
     )
-    return replace(block, members=forecast[:, None], truth=truth)
+    return replace(block, members=forecast[None], truth=truth)
 
 
 def centred_ranks(values: np.ndarray, valid: np.ndarray) -> np.ndarray:

@@ -17,12 +17,12 @@ from xdownscale.grids.shares import region_footprints
 from xdownscale.ops.align import match_points
 from xdownscale.ops.coordinates import standard_coordinates
 from xdownscale.ops.space import Space, with_terrain
-from xdownscale.verification.blocks import sparse_shares
 from xdownscale.verification.evaluation import MIN_BLOCKS, Evaluation, Labeller
 from xdownscale.verification.grouping import By, group_cases, time_blocks
 from xdownscale.verification.options import ScoreOptions
 from xdownscale.verification.pairing import Input, Pairing, pair, read_inputs
 from xdownscale.verification.quantiles import Levels, as_members, named_as_quantity
+from xdownscale.verification.reducers import sparse_shares
 from xdownscale.verification.scores import Score
 
 
@@ -166,7 +166,9 @@ def verify(
             parts += scorer.score(
                 name, pairing, levels, several=several, baseline=baseline is not None
             )
-    result = xr.merge(parts, compat="override", join="outer", combine_attrs="override")
+    result = parts[0]
+    if len(parts) > 1:
+        result = xr.merge(parts, compat="override", join="outer", combine_attrs="override")
     if several:
         result = result.assign_coords(forecast=[str(name) for name in named])
     return verb_result(result, "verify", source=xr.Dataset(attrs=provenance(data)), like=result)
@@ -216,7 +218,9 @@ class _Scorer:
             block_of *= spanned >= MIN_BLOCKS
             blocks = int(block_of.max()) + 1
         units = str(reference.attrs.get("units", "1"))
-        labeller = Labeller(name, units, groups.sizes | places, several)
+        labeller = Labeller(
+            name, units, groups.sizes | places, groups.coords | place_coords, several
+        )
         parts = []
         for ranked in (False, True):  # ranks belong to the whole sample, so cannot be resampled
             chosen = {k: v for k, v in scores.items() if (v.extent == "sample") == ranked}
@@ -224,8 +228,7 @@ class _Scorer:
                 resampled = 0 if ranked else blocks
                 evaluation = Evaluation(chosen, settings, sizes, baseline, resampled, self.seed)
                 results = evaluation.run(fields, groups.labels, groups.count, block_of)
-                part = labeller.label(evaluation, results)
-                parts.append(part.assign_coords(groups.coords | place_coords))
+                parts.append(labeller.label(evaluation, results))
         return parts
 
     def _places(
@@ -239,13 +242,25 @@ class _Scorer:
             return cell_weights, {}, {}
         grid = space.require_positions("Scoring by region")
         found = region_footprints(grid, self.by.regions)
-        matrix = sparse_shares(found.values(), cell_weights)
+        matrix = sparse_shares(found.values(), np.broadcast_to(cell_weights, space.plane))
         return matrix, {"region": len(found)}, {"region": list(found)}
 
 
+def _areas(space: Space) -> np.ndarray:
+    grid = space.grid
+    if grid is None or grid.is_points:
+        return np.ones((space.plane[0], 1))
+    if grid.separable:
+        lon = grid.axes[1].padded
+        if np.ptp(np.diff(lon)) <= 2 * np.spacing(np.float32(np.abs(lon).max())):  # even in float32
+            return grid[:, :1].areas
+    return np.nan_to_num(grid.areas)
+
+
 def _cell_weights(weights: Any, reference: xr.DataArray, space: Space) -> np.ndarray:
+    """The weights as ``(row, column)``, or as ``(row, 1)`` if a row's cells weigh the same."""
     if weights is None:
-        return np.ones(space.plane)
+        return np.ones((space.plane[0], 1))
     if isinstance(weights, xr.DataArray):
         field = standard_coordinates(as_dataset(weights.rename("weights")))["weights"]
         if set(field.dims) <= set(Space.of(field).dims):
@@ -254,7 +269,8 @@ def _cell_weights(weights: Any, reference: xr.DataArray, space: Space) -> np.nda
             if values.min() >= 0 and values.max() > 0:
                 return values.reshape(space.plane) / values.max()
     elif isinstance(weights, str) and weights == "area":
-        return space.areas / space.areas.max()
+        areas = _areas(space)
+        return areas / areas.max()
     raise InputError(
         "weights= must be 'area', None, or a DataArray that varies only in space, with values "
         "that are not negative and not all zero."

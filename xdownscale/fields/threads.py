@@ -1,0 +1,38 @@
+"""Spreads NumPy work on large arrays over a few threads."""
+
+import os
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
+from typing import TypeVar
+
+Item, Result = TypeVar("Item"), TypeVar("Result")
+_VALUES_PER_THREAD = 2**20  # with fewer, starting a thread costs more than it saves
+
+
+def in_threads(
+    function: Callable[[Item], Result], items: Iterable[Item], values: int
+) -> Iterator[Result]:
+    """Like ``map``, with as many threads as it pays to start for so many ``values`` in all.
+
+    The results come in order, and only a few are held at a time.
+    """
+    threads, items = _thread_count(values), iter(items)
+    if threads < 2:
+        yield from map(function, items)
+        return
+    with ThreadPoolExecutor(threads) as pool:
+        waiting = [pool.submit(function, item) for item in islice(items, 2 * threads)]
+        while waiting:
+            waiting += [pool.submit(function, item) for item in islice(items, 1)]
+            yield waiting.pop(0).result()
+
+
+def _thread_count(values: int) -> int:
+    """At most four, or OMP_NUM_THREADS; and one in a worker of dask's, which has its own."""
+    if threading.current_thread() is not threading.main_thread():
+        return 1
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    asked = os.environ.get("OMP_NUM_THREADS", "")
+    return min(cores or 1, int(asked) if asked.isdigit() else 4, 4, values // _VALUES_PER_THREAD)
