@@ -1,6 +1,7 @@
 """Downscalers whose network maps images to images: E-TEPS, and a user's own module."""
 
 from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -12,22 +13,24 @@ from xdownscale.downscaling.geometry import Domain
 from xdownscale.downscaling.learned import Learned
 from xdownscale.downscaling.tiling import TileFunction
 from xdownscale.errors import ModelError
-from xdownscale.networks.stencils import blur, fill
+from xdownscale.networks.pieces import joined
+from xdownscale.networks.stencils import blur, fill, smooth_subcells
 from xdownscale.networks.terrain_features import damped, fitted_lapse_rate, network_kind
-from xdownscale.networks.tile import Tile
+from xdownscale.networks.tile import Sampler, Tile
 
-_PIXELS = 1 << 17  # given to the module at a time, outside training
+_PIXELS = {"cpu": 1 << 17, "cuda": 1 << 22}  # given to the module at a time, outside training
 
 
 def add_corrections(guesses: Mapping[str, Tensor], output: Tensor) -> dict[str, Tensor]:
     """First guesses with a module's output added: kelvins, and a change of ``log(1 + mm)``."""
+    return {name: _corrected(name, guess, output) for name, guess in guesses.items()}
+
+
+def _corrected(name: str, guess: Tensor, output: Tensor) -> Tensor:
     warming, wetting = output.float().unbind(1)
-    return {
-        name: (guess.log1p() + wetting.clamp(max=5)).expm1().relu()
-        if network_kind(name) == "rain"
-        else guess + warming
-        for name, guess in guesses.items()
-    }
+    if network_kind(name) == "rain":
+        return (guess.log1p() + wetting.clamp(max=5)).expm1().relu()
+    return guess + warming
 
 
 def corrections_between(guesses: Mapping[str, Tensor], fields: Mapping[str, Tensor]) -> Tensor:
@@ -39,6 +42,10 @@ def corrections_between(guesses: Mapping[str, Tensor], fields: Mapping[str, Tens
         else:
             warming = fields[name] - guess
     return torch.stack([warming, wetting], dim=1)
+
+
+def _channels(contrast: Tensor, rain: Tensor, rise: Tensor, valid: Tensor) -> Tensor:
+    return torch.stack([contrast / 2, rain.log1p(), rise / 200], dim=1).mul_(valid)
 
 
 class ImageDownscaler(Learned):
@@ -71,7 +78,9 @@ class ImageDownscaler(Learned):
         def predict(coarse: CoarseFields) -> dict[str, Tensor]:
             fields: dict[str, Tensor] = {}
             for inputs, guesses in self._first_guesses(tile, coarse):
-                fields |= add_corrections(guesses, self._run_module(inputs))
+                output = self._run_module(inputs)
+                for name, guess in guesses.items():
+                    fields[name] = tile.pointwise(partial(_corrected, name), guess, output)
             for name, values in fields.items():
                 if tile.noisy and self.trust is not None and network_kind(name) == "temperature":
                     cells, rate = tile.tensor(coarse.values[name]), lapse_rate(coarse.specs[name])
@@ -89,29 +98,34 @@ class ImageDownscaler(Learned):
         """
         given = {name: tile.tensor(values) for name, values in coarse.values.items()}
         rise = (tile.rise * self.elevation).expand(coarse.size, -1, -1)
-        nothing = torch.zeros_like(rise)
+        nothing = rise.new_zeros(()).expand_as(rise)
         guesses = {
-            k: tile.smooth(fill(v)).relu() for k, v in given.items() if network_kind(k) == "rain"
+            k: tile.smooth(fill(v)).relu_() for k, v in given.items() if network_kind(k) == "rain"
         }
-        rain = next(iter(guesses.values()), nothing).log1p()
+        rain = next(iter(guesses.values()), nothing)
 
-        def channels(contrast: Tensor) -> Tensor:
-            return torch.stack([contrast / 2, rain, rise / 200], dim=1) * tile.valid
+        def channels(contrast: Tensor | Sampler) -> Tensor:
+            return tile.pointwise(_channels, contrast, rain, rise, tile.valid.float())
 
         temperatures = [name for name in given if network_kind(name) == "temperature"]
         if not temperatures:
             yield channels(nothing), guesses
         for name in temperatures:
             cells = fill(given[name])
-            contrast = tile.smooth(cells - blur(cells, torch.ones_like(cells[:1]), 2))
-            guess = tile.smooth(cells) - tile.sample(fitted_lapse_rate(tile, given[name])) * rise
-            yield channels(contrast), {**guesses, name: guess}
+            contrast = smooth_subcells(cells - blur(cells, torch.ones_like(cells[:1]), 2))
+            slope = tile.sampler(-fitted_lapse_rate(tile, given[name]))
+            guess = tile.update(tile.smooth(cells), Tensor.addcmul_, slope, rise)
+            yield channels(tile.sampler(contrast)), {**guesses, name: guess}
             guesses = {}
 
     def _run_module(self, inputs: Tensor) -> Tensor:
-        """Call the module, and hold it to its contract."""
-        step = len(inputs) if torch.is_grad_enabled() else max(1, _PIXELS // inputs[0, 0].numel())
-        output = torch.cat([self.module(part) for part in inputs.split(step)])
+        """The module's output. Outside training, it is given a few fields at a time."""
+        step = _PIXELS.get(inputs.device.type, _PIXELS["cpu"]) // inputs[0, 0].numel()
+        parts = inputs.split(len(inputs) if torch.is_grad_enabled() else max(1, step))
+        return joined(map(self._checked_output, parts), 0, len(inputs))
+
+    def _checked_output(self, inputs: Tensor) -> Tensor:
+        output = self.module(inputs)
         if output.shape != (len(inputs), 2, *inputs.shape[2:]):
             raise ModelError(
                 f"The module turned {tuple(inputs.shape)} into {tuple(output.shape)}; expected "

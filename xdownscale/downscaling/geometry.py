@@ -48,7 +48,7 @@ class Cells:
         return cls(*(np.full(shape, value, np.float32) for value in values))
 
 
-@dataclass
+@dataclass(eq=False)
 class Domain:
     """The fine points to fill, and the coarse cells round them.
 

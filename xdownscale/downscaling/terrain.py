@@ -15,14 +15,13 @@ from xdownscale.downscaling.coarse import CoarseFields
 from xdownscale.downscaling.fitting import RelativeLoss
 from xdownscale.downscaling.geometry import Domain, in_box
 from xdownscale.downscaling.learned import Learned
-from xdownscale.downscaling.rain import USUAL_SCALES, rain_guess
 from xdownscale.downscaling.tiling import TileFunction, conserved
 from xdownscale.downscaling.training_data import FineRecord, Patch
 from xdownscale.downscaling.wind import wind_guesses
 from xdownscale.errors import GridError, ModelError
 from xdownscale.fields.quantities import QUANTITIES
 from xdownscale.grids.grid import Grid, owner
-from xdownscale.networks.rain import limit_peaks
+from xdownscale.networks.rain import USUAL_SCALES, limit_peaks, rain_guess
 from xdownscale.networks.terrain import LocalTerms, TerrainNetwork
 from xdownscale.networks.terrain_features import (
     COMPONENTS,
@@ -226,7 +225,7 @@ class TerrainDownscaler(Learned):
         kind = str(network_kind(name))
         keys = coarse.keys_at(tile.centres, _STREAMS[kind])
         if kind == "wind":
-            return best * self._part(kind).gains(tile, maps(kind), hidden, keys)
+            return self._part(kind).gains(tile, maps(kind), hidden, keys).mul_(best)
         if kind == "rain":
             tapered = tile.noisy and self._rain_scales is not None
             return self.network.rain.members(tile, best, hidden, keys, tapered=tapered)

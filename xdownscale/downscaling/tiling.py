@@ -1,9 +1,10 @@
 """Runs a function over a domain tile by tile, with enough overlap that no seam shows."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from itertools import pairwise
+from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
@@ -16,14 +17,22 @@ from xdownscale.downscaling.geometry import Box, Domain, in_box
 from xdownscale.errors import ModelError
 from xdownscale.grids.spacing import MARGIN
 from xdownscale.models.devices import full_precision, pick_device
+from xdownscale.networks.pieces import pieces
 from xdownscale.networks.terrain_features import network_kind
-from xdownscale.networks.tile import CONSERVING_REACH, Tile
+from xdownscale.networks.tile import MEANS_REACH, TOTALS_REACH, Tile
 
-_SIDE, _CELLS = 768, 128  # the most fine points, and coarse cells, along a tile's side
-_VALUES = 1 << 22  # fine values worked on at a time
+_SIDES = 768, 1536  # fine points along a tile's side: the usual number, and the most
+_CELLS = 256  # the most coarse cells along it
+_VALUES, _CELL_VALUES = 1 << 25, 1 << 18  # of one variable that a CPU works on at a time
+_ON_A_GPU = 4  # times as many
+_KEPT_POINTS = 1 << 21  # of the tiles that are kept from one batch to the next
 
 #: From fields on a tile's cells to tensors on its points, shaped (member, field, row, column).
 TileFunction = Callable[[CoarseFields], Mapping[str, Tensor]]
+
+
+#: For each domain in use, its tiles and what has been prepared on them.
+_KEPT: WeakKeyDictionary[Domain, dict[Hashable, Any]] = WeakKeyDictionary()
 
 
 def make_tile(domain: Domain, points: Box, device: torch.device) -> Tile:
@@ -41,6 +50,10 @@ def make_tile(domain: Domain, points: Box, device: torch.device) -> Tile:
         (owner - span.start).clip(0, size - 1)
         for owner, span, size in zip(owners, window, shape, strict=True)
     )
+    inner = [
+        slice(max(int(index.min()) - 1, 0), min(int(index.max()) + 2, size))
+        for index, size in zip((row, column), shape, strict=True)
+    ]
     owner = np.broadcast_to(row * shape[1] + column, height.shape).ravel()
     area = domain.area[points] * valid
     held = np.bincount(owner, area.ravel(), shape[0] * shape[1])
@@ -67,6 +80,7 @@ def make_tile(domain: Domain, points: Box, device: torch.device) -> Tile:
         noisy=domain.noisy,
         points=points,
         window=window,
+        inner=(inner[0], inner[1]),
         centres=domain.coarse[window],
         fine=domain.fine,
     )
@@ -85,41 +99,91 @@ def run_tiles(
     ``prepare`` is called once for each tile, and what it returns is called on the fields in order.
     ``halo`` is the number of points, each way, that a value depends on.
     """
-    if run.conserve & coarse.values.keys():
-        halo += CONSERVING_REACH * domain.cell_width() + 1
+
+    def predict(tile: Tile, kept: dict[Any, Any], fields: slice) -> Mapping[str, Tensor]:
+        if prepare not in kept:
+            kept[prepare] = prepare(tile)
+        return kept[prepare](coarse[fields].within(tile.window))
+
+    return _assembled(predict, coarse, domain, run, halo)
+
+
+def _assembled(
+    predict: Callable[[Tile, dict[Any, Any], slice], Mapping[str, Tensor]],
+    coarse: CoarseFields,
+    domain: Domain,
+    run: DownscalingRun,
+    halo: int,
+) -> dict[str, Array]:
+    if names := run.conserve & coarse.values.keys():
+        reach = TOTALS_REACH if all(_is_scaled(coarse, name) for name in names) else MEANS_REACH
+        halo += reach * domain.cell_width() + 1
     shape, device = (coarse.members, coarse.size, *domain.height.shape), pick_device(run.device)
-    out = {name: np.empty(shape, np.float32) for name in coarse.values}
+    out = {name: np.full(shape, np.nan, np.float32) for name in coarse.values}
     with torch.inference_mode(), full_precision(device):
         for core, points in _boxes(domain, halo, run.tile):
-            if domain.wanted is not None and not domain.wanted[core].any():
+            wanted = True if domain.wanted is None else domain.wanted[core]
+            if not (wanted & np.isfinite(domain.height[core])).any():
                 continue
-            if not np.isfinite(domain.height[core]).any():
-                for array in out.values():
-                    array[..., *core] = np.nan
-                continue
-            tile = make_tile(domain, points, device)
-            predict, local = prepare(tile), coarse.within(tile.window)
-            rows, columns = [
-                slice(a.start - b.start, a.stop - b.start)
-                for a, b in zip(core, points, strict=True)
-            ]
-            step = max(1, _VALUES // (coarse.members * tile.height.numel()))
-            for first in range(0, coarse.size, step):
-                part = local[first : first + step]
-                for name, values in predict(part).items():
+            tile, kept = _kept_tile(domain, points, device)
+            for fields in _batches(coarse, tile):
+                part = coarse[fields].within(tile.window)
+                for name, values in predict(tile, kept, fields).items():
                     if name in run.conserve:
-                        values = conserved(values, tile, part, name)
-                    values = _with_gaps(values, tile, part.values[name])
-                    target = out[name][:, first : first + step, *core]
-                    torch.from_numpy(target).copy_(values[..., rows, columns])
+                        values = _conserve(values, tile, part, name)
+                    _store(values, tile, part.values[name], out[name][:, fields], core)
     return out
+
+
+def _kept_tile(domain: Domain, points: Box, device: torch.device) -> tuple[Tile, dict[Any, Any]]:
+    """A tile, and a place for what is prepared on it. The first few last as long as the domain."""
+    kept, key = _KEPT.setdefault(domain, {}), (device, *((x.start, x.stop) for x in points))
+    if key in kept:
+        return kept[key]
+    made: tuple[Tile, dict[Any, Any]] = make_tile(domain, points, device), {}
+    if sum(tile.height.numel() for tile, _ in [made, *kept.values()]) > _KEPT_POINTS:
+        return made
+    return kept.setdefault(key, made)
+
+
+def _batches(coarse: CoarseFields, tile: Tile) -> Iterator[slice]:
+    """Even runs of the fields, each as long as memory allows."""
+    most = min(
+        _VALUES // (coarse.members * tile.height.numel()), _CELL_VALUES // tile.complete.numel()
+    )
+    most = max(1, most if tile.height.is_cpu else _ON_A_GPU * most)
+    step = math.ceil(coarse.size / math.ceil(coarse.size / most))
+    return (slice(first, first + step) for first in range(0, coarse.size, step))
+
+
+def _store(values: Tensor, tile: Tile, cells: Array, out: Array, core: Box) -> None:
+    """Copy the ``core`` of a tile into ``out``, missing where a point or its cell has no value."""
+    if (gaps := np.isnan(cells)).any():
+        missing = tile.spreader(tile.tensor(np.where(gaps, np.nan, 0)))
+        tile.update(values, Tensor.add_, missing)
+    own = [
+        slice(a.start - b.start, a.stop - b.start) for a, b in zip(core, tile.points, strict=True)
+    ]
+    values, ground = values[..., *own], 0 * tile.height[*own]
+    target = torch.from_numpy(out)[..., *core]
+    for rows in pieces(len(ground), values[..., 0, :].numel(), values):
+        target[..., rows, :] = values[..., rows, :] + ground[rows]
 
 
 def conserved(values: Tensor, tile: Tile, coarse: CoarseFields, name: str) -> Tensor:
     """A variable's fine values, changed so that each complete cell has its coarse mean."""
-    spec, cells = coarse.specs[name], tile.tensor(coarse.values[name])
-    never_negative = conserves_total(spec) or (network_kind(name) and spec.bounds[0] >= 0)
-    return (tile.keep_totals if never_negative else tile.keep_means)(values, cells)
+    return _conserve(values.float().clone(), tile, coarse, name)
+
+
+def _conserve(values: Tensor, tile: Tile, coarse: CoarseFields, name: str) -> Tensor:
+    keep = tile.keep_totals if _is_scaled(coarse, name) else tile.keep_means
+    return keep(values, tile.tensor(coarse.values[name]))
+
+
+def _is_scaled(coarse: CoarseFields, name: str) -> bool:
+    """Whether a variable is conserved by a factor, as one that is never negative must be."""
+    spec = coarse.specs[name]
+    return conserves_total(spec) or (network_kind(name) is not None and spec.bounds[0] >= 0)
 
 
 def conserve_fields(
@@ -127,19 +191,12 @@ def conserve_fields(
 ) -> dict[str, Array]:
     """Conserve the variables of ``coarse``, whose fine ``fields`` were made without tiles."""
 
-    def prepare(tile: Tile) -> TileFunction:
-        done = 0
+    def given(tile: Tile, _: Any, part: slice) -> dict[str, Tensor]:
+        return {
+            k: tile.tensor(fields[k][:, part, *tile.points]).nan_to_num_() for k in coarse.values
+        }
 
-        def next_fields(part: CoarseFields) -> dict[str, Tensor]:
-            nonlocal done
-            now, done = slice(done, done + part.size), done + part.size
-            return {
-                k: tile.tensor(fields[k][:, now, *tile.points]).nan_to_num() for k in part.values
-            }
-
-        return next_fields
-
-    made = run_tiles(prepare, replace(coarse, inputs={}), domain, run, halo=0)
+    made = _assembled(given, coarse, domain, run, halo=0)
     for name, values in made.items():  # a cell with a hole in it has no mean to keep
         holes = np.isnan(fields[name]) & ~np.isnan(values)
         if holes.any():
@@ -151,17 +208,11 @@ def conserve_fields(
     return made
 
 
-def _with_gaps(values: Tensor, tile: Tile, cells: Array) -> Tensor:
-    """Missing wherever the point has no height, or its own cell no value."""
-    if (gaps := np.isnan(cells)).any():
-        values = values + tile.spread(tile.tensor(np.where(gaps, np.nan, 0)))
-    return values if tile.valid.all() else values.masked_fill(~tile.valid, torch.nan)
-
-
 def _boxes(domain: Domain, halo: int, side: int | None) -> Iterator[tuple[Box, Box]]:
     """Each tile's own points, and those with its halo."""
     spare = 0 if side else 2 * halo  # the tiles at the two ends need no halo there
-    side = side or max(min(_SIDE, round(_CELLS * domain.ratio)), 3 * halo)
+    wide = int(np.clip(32 * halo, *_SIDES))  # so that the halos add about an eighth
+    side = side or max(min(wide, round(_CELLS * domain.ratio)), 3 * halo)
     spans = []
     for size in domain.height.shape:
         count = max(1, math.ceil((size - spare) / side))

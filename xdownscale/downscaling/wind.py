@@ -1,5 +1,7 @@
 """The winds of a batch through the terrain network: speed, components and gusts together."""
 
+from functools import partial
+
 import torch
 from torch import Tensor
 
@@ -8,16 +10,26 @@ from xdownscale.networks.stencils import blur, fill
 from xdownscale.networks.terrain_features import COMPONENTS, SPEED, sun_features
 from xdownscale.networks.terrain_maps import Maps
 from xdownscale.networks.terrain_surface import WindNetwork
-from xdownscale.networks.tile import Tile
+from xdownscale.networks.tile import Sampler, Tile
 
 _TRUST = 0.7  # of the terrain's effect on a real model's wind. Its gusts take all of it.
 _SMOOTHING = 0.5  # of the way from a real model's cell to the mean of the cells round it
 
 
-def _softened(tile: Tile, cells: Tensor) -> Tensor:
+def _softened(tile: Tile, cells: Tensor) -> Sampler:
     """A real model's cells, drawn toward their neighbours and interpolated."""
     near = blur(cells.nan_to_num(), cells.isfinite().float(), 1)
-    return tile.sample(fill(cells.lerp(near, _SMOOTHING)))
+    return tile.sampler(fill(cells.lerp(near, _SMOOTHING)))
+
+
+def _lessened(speed: Tensor, components: Tensor, length: Tensor) -> Tensor:
+    return speed * (torch.hypot(*components) / (length + 1e-6)).clamp(max=1)
+
+
+def _vector(share: float, direction: Tensor, change: Tensor, speed: Tensor) -> Tensor:
+    """The two components, and the length of their vector."""
+    east, north = (direction + share * change) * speed
+    return torch.stack([east, north, (east * east + north * north + 1e-12).sqrt()])
 
 
 def wind_guesses(
@@ -37,8 +49,9 @@ def wind_guesses(
         gust = coarse.specs[name].quantity.at_least == SPEED
         smooth, factor, hidden = network.speed(tile, maps, values, sun(name), gust=gust)
         if tile.noisy:  # the spline would sharpen the cells' errors
-            smooth = _softened(tile, values).relu()
-        return smooth * (factor if gust else share * factor).exp(), factor, hidden
+            smooth = tile.pointwise(torch.relu, _softened(tile, values))
+        power = 1 if gust else share
+        return tile.pointwise(lambda x, y: x * (power * y).exp(), smooth, factor), factor, hidden
 
     guesses = {}
     if set(COMPONENTS) <= cells.keys():
@@ -48,10 +61,8 @@ def wind_guesses(
         fine, factor, hidden = speed(first, torch.where(given.isnan(), length, given))
         direction, change = network.vector(tile, maps, parts, fine, factor, sun(first))
         if tile.noisy:  # between cells whose winds disagree, there is less of it
-            kept = torch.hypot(*_softened(tile, parts)) / (_softened(tile, length) + 1e-6)
-            fine = fine * kept.clamp(max=1)
-        east, north = fine * (direction + share * change)
-        winds = (east, north, (east * east + north * north + 1e-12).sqrt())
+            fine = tile.pointwise(_lessened, fine, _softened(tile, parts), _softened(tile, length))
+        winds = tile.pointwise(partial(_vector, share), direction, change, fine)
         guesses = {name: (x, hidden) for name, x in zip((*COMPONENTS, SPEED), winds, strict=True)}
         if SPEED in coarse.values and (lost := length.isnan() & given.isfinite()).any():
             guesses[SPEED] = torch.where(tile.spread(lost.float()) > 0, fine, winds[2]), hidden

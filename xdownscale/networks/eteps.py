@@ -2,6 +2,10 @@
 
 from torch import Tensor, nn
 
+from xdownscale.networks.pieces import in_strips
+
+_STRIP_POINTS = 1 << 16
+
 
 def _convolution(inputs: int, outputs: int, size: int) -> nn.Conv2d:
     return nn.Conv2d(inputs, outputs, size, padding=size // 2)
@@ -34,8 +38,16 @@ class Generator(nn.Module):
         self.reach = 10 + 2 * blocks
 
     def forward(self, inputs: Tensor) -> Tensor:
-        features = self.first(inputs)
-        return 0.5 * self.last(features + self.merge(self.blocks(features)))
+        features = deep = _by_strips(self.first, inputs, 4)
+        for block in self.blocks:
+            deep = _by_strips(block, deep, 2)
+        merged = _by_strips(self.merge, deep, 1).add_(features)
+        return 0.5 * _by_strips(self.last, merged, 5)
+
+
+def _by_strips(layers: nn.Module, image: Tensor, reach: int) -> Tensor:
+    """A few layers at a time, on strips that fit the cache and that overlap little."""
+    return in_strips(layers, image, reach, max(_STRIP_POINTS // image[:, 0, 0].numel(), 24 * reach))
 
 
 class CorrectionDiscriminator(nn.Sequential):

@@ -1,18 +1,16 @@
 """The layers that the networks of temperature, wind and rain have in common."""
 
 import math
-from collections.abc import Callable
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from xdownscale.networks.kernels import dense, is_cpu_inference
+from xdownscale.networks.kernels import dense
 from xdownscale.networks.tile import Tile
 
 HIDDEN = 64  # features of a cell
-_RUN = 1 << 14  # points or cells that a CPU takes through a network at a time, to stay in the cache
 
 Keys = NDArray[np.uint64]
 
@@ -29,17 +27,10 @@ def perceptron(inputs: int, width: int) -> nn.Sequential:
     return nn.Sequential(nn.Linear(inputs, width), nn.SiLU(), Linear(width, width), nn.SiLU())
 
 
-def in_runs(function: Callable[[Tensor], Tensor], values: Tensor, dim: int) -> Tensor:
-    """``function(values)``, in pieces along ``dim`` where that is faster."""
-    if values.shape[dim] <= _RUN or not is_cpu_inference(values):
-        return function(values).float()
-    return torch.cat([function(run) for run in values.split(_RUN, dim)], dim)
-
-
 def outputs(hidden: Tensor, *layers: nn.Linear) -> tuple[Tensor, ...]:
     """Each layer's outputs (B, outputs, h, w) from ``hidden`` (B, h, w, features)."""
     weight, bias = (torch.cat([getattr(x, part) for x in layers]) for part in ("weight", "bias"))
-    out = dense(weight, hidden.flatten(0, 2)).float() + bias[:, None]
+    out = dense(weight, hidden.flatten(0, 2)).float().add_(bias[:, None])
     out = out.unflatten(1, hidden.shape[:3]).transpose(0, 1)
     return out.split([layer.out_features for layer in layers], dim=1)
 

@@ -1,5 +1,6 @@
 """Fixed filters over the last two axes. Each has a short reach, which is what lets tiles agree."""
 
+from collections.abc import Callable
 from functools import lru_cache
 
 import numpy as np
@@ -7,29 +8,42 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from xdownscale.networks.kernels import dense
+from xdownscale.networks.kernels import dense, is_cpu_inference
+from xdownscale.networks.pieces import weighted_rows
 
 SUBCELLS = 4  # per side of a cell, in a smooth field
 FILL_REACH = 4
+_WORTH_SPARSE = 1 << 15  # values, from which a CPU filters faster by taps than by a matrix
 
 
-def _banded(size: int, taps: np.ndarray, *, clamp: bool) -> Tensor:
-    """Rows of ``taps`` centred on each cell; past the ends, the end value or zero."""
-    phases, width = taps.shape
-    matrix = np.zeros((size, phases, size + width - 1), np.float32)
-    for cell in range(size):
-        matrix[cell, :, cell : cell + width] = taps
-    radius = width // 2
-    inner = matrix[..., radius : radius + size].copy()
-    if clamp:
-        inner[..., 0] += matrix[..., :radius].sum(-1)
-        inner[..., -1] += matrix[..., radius + size :].sum(-1)
-    with torch.inference_mode(False):
-        return torch.tensor(inner.reshape(-1, size))
+class _Filter:
+    """Rows of ``taps`` centred on each cell of an axis; past the ends, the end value or zero."""
+
+    def __init__(self, size: int, taps: np.ndarray, device: torch.device, *, clamp: bool) -> None:
+        phases, width = taps.shape
+        cells = np.arange(size).repeat(phases)[:, None] + np.arange(width) - width // 2
+        index = cells.clip(0, size - 1)
+        weight = np.tile(taps, (size, 1)) * (clamp | (index == cells))
+        with torch.inference_mode(False):
+            self.index = torch.tensor(index, device=device)
+            self.weight = torch.tensor(weight, dtype=torch.float32, device=device)
+            self.matrix = self.weight.new_zeros(len(index), size)
+            self.matrix.scatter_add_(1, self.index, self.weight)
+
+    def along_rows(self, values: Tensor) -> Tensor:
+        return dense(values.float().contiguous(), self.matrix)
+
+    def along_columns(self, values: Tensor) -> Tensor:
+        if values.numel() < _WORTH_SPARSE or not is_cpu_inference(values):
+            return self.matrix @ values
+        rows, columns = values.shape[-2:]
+        index = self.index + torch.arange(0, values.numel() // columns, rows).view(-1, 1, 1)
+        sums = weighted_rows(values.reshape(-1, columns), index, self.weight.expand_as(index))
+        return sums.view(*values.shape[:-2], -1, columns)
 
 
 @lru_cache(maxsize=256)
-def _spline(size: int) -> Tensor:
+def _spline(size: int, device: torch.device) -> _Filter:
     """The quadratic spline with given cell means, cut to three cells each way and made exact."""
     n, radius = 21, 3
     offsets = (np.arange(SUBCELLS) + 0.5) / SUBCELLS - 0.5
@@ -40,48 +54,32 @@ def _spline(size: int) -> Tensor:
     taps[:, [0, -1]] += np.outer(offsets - taps @ np.arange(-radius, radius + 1), [-1, 1]) / (
         2 * radius
     )
-    return _banded(size, taps, clamp=True)
+    return _Filter(size, taps, device, clamp=True)
 
 
 @lru_cache(maxsize=256)
-def _bell(size: int, radius: int) -> Tensor:
+def _bell(size: int, device: torch.device, radius: int) -> _Filter:
     taps = np.cos(np.pi / 2 * np.arange(-radius, radius + 1) / (radius + 1)) ** 2
-    return _banded(size, taps[None] / taps.sum(), clamp=False)
+    return _Filter(size, taps[None] / taps.sum(), device, clamp=False)
 
 
-def _both_axes(values: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
-    with torch.autocast(values.device.type, enabled=False):
-        return rows.to(values.device) @ dense(
-            values.float().contiguous(), columns.to(values.device)
-        )
+def _both_axes(values: Tensor, make: Callable[..., _Filter], *options: int) -> Tensor:
+    if torch.is_autocast_enabled(values.device.type):
+        with torch.autocast(values.device.type, enabled=False):
+            return _both_axes(values, make, *options)
+    rows, columns = (make(size, values.device, *options) for size in values.shape[-2:])
+    return rows.along_columns(columns.along_rows(values))
 
 
 def smooth_subcells(cells: Tensor) -> Tensor:
     """A smooth field on ``SUBCELLS`` points a side that keeps every cell's mean."""
-    return _both_axes(cells, _spline(cells.shape[-2]), _spline(cells.shape[-1]))
-
-
-def rain_root(cells: Tensor) -> Tensor:
-    """A smooth field on the subcells, whose positive part, squared, has nearly the means ``cells``.
-
-    It falls below zero in dry cells, so rain thins out to a rounded edge inside the wet ones.
-    """
-    wanted = signed = cells.clamp(min=0).sqrt()
-    for _ in range(3):
-        rows = smooth_subcells(signed).relu_().square_().unflatten(-2, (-1, SUBCELLS)).sum(-2)
-        found = sum(rows[..., i::SUBCELLS] for i in range(SUBCELLS)) ** 0.5 / SUBCELLS
-        # Rain that spills over a cell's edge answers weakly to that cell, so it is pushed harder.
-        spill = (1 - wanted / (found + 1e-9)).relu()
-        signed = signed + (wanted - found) * (1 + 4 * spill)
-    return smooth_subcells(signed)
+    return _both_axes(cells, _spline)
 
 
 def blur(cells: Tensor, weight: Tensor, radius: int) -> Tensor:
     """The weighted mean over a bell of ``radius`` cells; 0 where there is no weight."""
-    rows, columns = _bell(cells.shape[-2], radius), _bell(cells.shape[-1], radius)
-    return _both_axes(cells * weight, rows, columns) / _both_axes(weight, rows, columns).clamp(
-        min=1e-9
-    )
+    total = _both_axes(weight, _bell, radius).clamp(min=1e-9)
+    return _both_axes(cells * weight, _bell, radius).div_(total)
 
 
 def departure(cells: Tensor, weight: Tensor) -> Tensor:
@@ -92,9 +90,9 @@ def departure(cells: Tensor, weight: Tensor) -> Tensor:
 def fill(cells: Tensor) -> Tensor:
     """Fill gaps from their neighbours, ``FILL_REACH`` cells deep; beyond that with zero."""
     for _ in range(FILL_REACH):
-        known = cells.isfinite()
-        if known.all():
+        if cells.sum().isfinite():
             return cells
+        known = cells.isfinite()
         near = blur(torch.stack([cells.nan_to_num(), torch.ones_like(cells)]), known.float(), 1)
         cells = torch.where(known | (near[1] < 0.5), cells, near[0])
     return cells.nan_to_num()

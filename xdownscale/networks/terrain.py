@@ -5,19 +5,23 @@ the coarse cells and gives the weight of each map. Inputs are local differences 
 a warmer or wetter input gives a warmer or wetter output; and the maps vanish on flat ground.
 """
 
+from functools import partial
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from xdownscale.fields.atmosphere import LAPSE_RATE
 from xdownscale.networks import stencils
-from xdownscale.networks.layers import HIDDEN, Keys, head, in_runs, outputs, perceptron, with_scales
+from xdownscale.networks.layers import HIDDEN, Keys, head, outputs, perceptron, with_scales
 from xdownscale.networks.noise import OCTAVES, octave_noise
+from xdownscale.networks.pieces import in_pieces
 from xdownscale.networks.rain import RainNetwork
-from xdownscale.networks.stencils import fill
+from xdownscale.networks.stencils import fill, smooth_subcells
 from xdownscale.networks.terrain_features import (
     RADII,
     heat_features,
+    soften,
 )
 from xdownscale.networks.terrain_maps import HEAT_MAPS, Maps, TerrainMaps
 from xdownscale.networks.tile import Tile
@@ -52,8 +56,9 @@ class HeatNetwork(nn.Module):
         level = tile.filled_height
         reduced = cells + self.rate * tile.cell_height  # at sea level, where gaps can be filled
         features, slopes, winds, errors = heat_features(tile, reduced, self.reads_offsets)
-        inputs = with_scales([features, sun.transpose(0, 1)], tile).flatten(0, 2)
-        hidden = in_runs(self.body, inputs, 0).unflatten(0, cells.shape)
+        features = [x.expand_as(cells) for x in features]
+        read = partial(self._read, tile)
+        hidden = in_pieces(read, sun, *features, width=HIDDEN * cells[0].numel())
         out, trust, blown, doubt, pools = outputs(
             hidden, self.weights, self.trust, self.drift, self.cell, self.pools
         )
@@ -68,18 +73,39 @@ class HeatNetwork(nn.Module):
         # A bias shows only in true pairs. Without them, that term would follow the noise.
         correction = correction[:, 0] * self.biased + correction[:, 1:].sum(1)
         cells = fill(reduced) - self.rate * level + correction
-        best = tile.smooth(cells) + tile.combine(weights, torch.cat([maps.heat, maps.drift]))
-        for index, ground in enumerate((maps.heat[0], maps.heat[0] + 2 * maps.heat[2])):
-            top, depth = tile.sample(3 * pools[:, 2 * index]), tile.sample(pools[:, 2 * index + 1])
-            best.addcmul_(depth, F.hardswish(top - ground).sub_(F.hardswish(top)))
+        best = tile.pointwise(
+            _with_pools,
+            tile.sampler(smooth_subcells(cells)),
+            tile.combiner(weights, maps.heat),
+            maps.heat,
+            *(
+                tile.sampler(x)
+                for x in (3 * pools[:, 0], pools[:, 1], 3 * pools[:, 2], pools[:, 3])
+            ),
+        )
         return best, hidden
+
+    def _read(self, tile: Tile, sun: Tensor, *features: Tensor) -> Tensor:
+        """The hidden features (B, h, w, HIDDEN) of the cells."""
+        inputs = with_scales([soften(torch.stack(features)), sun.transpose(0, 1)], tile)
+        return self.body(inputs.flatten(0, 2)).unflatten(0, inputs.shape[:3])
 
     def members(self, tile: Tile, maps: Maps, best: Tensor, hidden: Tensor, keys: Keys) -> Tensor:
         """Members (M, B, H, W) round a best guess."""
         size = 0.3 * (_REAL_SPREAD if tile.noisy else 1)
         amplitudes = size * self.spread(hidden).float().movedim(-1, 1).clamp(max=3).exp()
         noise = octave_noise(tile, keys, amplitudes)
-        return torch.addcmul(best, noise, (1.5 * maps.spread.tanh() - 0.5 * tile.water).exp())
+        return tile.pointwise(lambda x, by, mean: x.mul_(by).add_(mean), noise, maps.spread, best)
+
+
+def _with_pools(smooth: Tensor, detail: Tensor, maps: Tensor, *pools: Tensor) -> Tensor:
+    """The sum of the terms at the points. ``pools`` are the top and the depth of each pool."""
+    best = detail.add_(smooth)
+    for ground, top, depth in zip(
+        (maps[0], maps[0] + 2 * maps[2]), pools[::2], pools[1::2], strict=True
+    ):
+        best.addcmul_(depth, F.hardswish(top - ground).sub_(F.hardswish(top)))
+    return best
 
 
 class LocalTerms(nn.Module):

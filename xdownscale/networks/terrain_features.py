@@ -12,6 +12,7 @@ from xdownscale.fields.atmosphere import LAPSE_RATE, sun_height
 from xdownscale.fields.quantities import quantity_named
 from xdownscale.grids.grid import Grid
 from xdownscale.networks import stencils
+from xdownscale.networks.pieces import allocate
 from xdownscale.networks.stencils import blur, departure, fill
 from xdownscale.networks.tile import Tile
 
@@ -65,35 +66,38 @@ def terrain_features(tile: Tile) -> tuple[Tensor, Tensor]:
     valid, height, water = tile.valid, tile.height.nan_to_num(), tile.water
     coast = water - tile.smooth(fill(tile.cell_water[None]))[0].clamp(0, 1)
     sums = torch.stack([height, water, torch.ones_like(height)]) * valid
-    extremes = torch.where(valid, torch.stack([height, -height]), -torch.inf)
-    rises, shores, ranges = [], [], []
+    signed = torch.stack([tile.height, -tile.height])
+    extremes = signed.nan_to_num(-torch.inf)
+    features, smoothed = (allocate((*n, *height.shape), height) for n in ((18,), (4, 2)))
+    rise, valid = tile.rise / 100, valid.float()
+
+    def soft(hectometres: Tensor) -> Tensor:
+        return hectometres.abs().add_(1).rsqrt_().mul_(hectometres)
+
+    features[0], features[1], features[2] = soft(rise), coast, coast * water
+    features[11] = features[0].abs()
     for level in range(4):
         sums = stencils.widen(sums, 2**level)
         means = sums[:2] / sums[2].clamp(min=1e-6)
-        rises.append(height - means[0])
-        shores.append(water - means[1])
+        above, shore = (height - means[0]) / 100, water - means[1]
+        features[3 + level], features[7 + level] = shore, soft(above)
+        smoothed[level, 0], smoothed[level, 1] = rise - above, coast - shore
         if level < 3:
             extremes = stencils.widen_maximum(extremes, 2**level)
-            ranges += [extremes[0] - height, height + extremes[1]]
-    lengths = torch.stack([*rises, tile.rise.abs(), *ranges]).nan_to_num(0, 0, 0)
-    soft = lengths / 100
-    soft = soft / (1 + soft.abs()).sqrt()
-    rise = tile.rise / 100
-    first = torch.stack([rise / (1 + rise.abs()).sqrt(), coast, coast * water, *shores])
-    smoothed = torch.stack(
-        [torch.stack([rise - a / 100, coast - b]) for a, b in zip(rises, shores, strict=True)]
-    )
-    return torch.cat([first, soft]) * valid, smoothed * valid
+            ranges = (extremes - signed).nan_to_num_(0, 0, 0).div_(100)
+            features[12 + 2 * level : 14 + 2 * level] = soft(ranges)
+    return features.mul_(valid), smoothed.mul_(valid)
 
 
-def _asinh(values: Tensor) -> Tensor:
-    """For values up to about 10 in size; PyTorch's own is not vectorised on a CPU."""
+def soften(features: Tensor) -> Tensor:
+    """Their inverse hyperbolic sine, up to 8 either way. PyTorch's own is slow on a CPU."""
+    values = features.clamp_(-8, 8)
     return (values * values).add_(1).sqrt_().add(values).log_()
 
 
 def heat_features(
     tile: Tile, reduced: Tensor, offsets: bool = True
-) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+) -> tuple[list[Tensor], Tensor, Tensor, Tensor]:
     """Ridge regressions of temperature on height and water, in windows of three sizes.
 
     Returns the features; the slopes; how the wind has shifted the pattern from the terrain; and
@@ -162,7 +166,7 @@ def heat_features(
         inlet * slopes[1][:, 1],
     ]
     return (
-        _asinh(torch.stack(torch.broadcast_tensors(*features)).clamp_(-8, 8)),
+        features,
         torch.stack(slopes, dim=2),
         winds,
         torch.stack(torch.broadcast_tensors(*errors), dim=1),
@@ -176,7 +180,7 @@ def fitted_lapse_rate(tile: Tile, cells: Tensor) -> Tensor:
 
 
 def damped(tile: Tile, cells: Tensor, best: Tensor, share: float, rate: float) -> Tensor:
-    """A network's temperatures ``best``, made fit for the ``cells`` of a real model.
+    """A network's temperatures ``best``, made fit in place for a real model's ``cells``.
 
     A network that learned from exact cell means sharpens every contrast between cells, and in a
     real model many of those are errors. So only ``share`` of its departure from the fixed lapse
@@ -184,5 +188,7 @@ def damped(tile: Tile, cells: Tensor, best: Tensor, share: float, rate: float) -
     """
     reduced = cells + rate * tile.cell_height
     noise = departure(reduced.nan_to_num(), reduced.isfinite().float())
-    fixed = tile.sample((1 - share) * fill(reduced) - _SMOOTHING * noise)
-    return fixed.add_(best, alpha=share).sub_((1 - share) * rate * tile.height.nan_to_num())
+    fixed = tile.sampler((1 - share) * fill(reduced) - _SMOOTHING * noise)
+    fall = (1 - share) * rate * tile.height.nan_to_num()
+    best = best.clone() if best.requires_grad else best
+    return tile.update(best, lambda x, y, z: x.mul_(share).add_(y).sub_(z), fixed, fall)

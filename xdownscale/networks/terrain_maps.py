@@ -11,7 +11,6 @@ from torch import Tensor, nn
 from xdownscale.networks.kernels import dense
 from xdownscale.networks.layers import (
     head,
-    in_runs,
     scales,
 )
 from xdownscale.networks.terrain_features import (
@@ -26,13 +25,25 @@ HEAT_MAPS, RAIN_MAPS = 6, 2
 
 @dataclass
 class Maps:
-    """What the fine terrain contributes, the same for every field."""
+    """What the fine terrain contributes, the same for every field.
+
+    Attributes
+    ----------
+    heat
+        The rise, the coast, the learned maps, and four slopes along which wind shifts a pattern.
+    rain, spread
+        The learned maps for rain, and the factor on members' noise.
+    smoothed
+        Height and water at four smoothings, less the cells' own.
+    steady_rain
+        The terrain's factor on steady rain, once the rain network has worked it out.
+    """
 
     heat: Tensor
-    drift: Tensor
     rain: Tensor
     spread: Tensor
     smoothed: Tensor
+    steady_rain: Tensor | None = None
 
     @cached_property
     def slopes(self) -> Tensor:
@@ -58,17 +69,20 @@ class TerrainMaps(nn.Module):
         gate = 1 + self.gate(sizes)
         blend = self.drift(sizes).float().view(4, 2, 1, 1)
         blend = blend + blend.new_tensor([0, 0.3, 0.4, 0.3]).view(4, 1, 1, 1)
-        drift = gradients((blend * smoothed).sum(0)).flatten(0, 1) * min(tile.ratio, 8)
+        blended = sum(share * level for share, level in zip(blend, smoothed, strict=True))
+        drift = gradients(min(tile.ratio, 8) * blended).flatten(0, 1)
         first = self.first.weight * gate[:, None]
-
-        def layers(values: Tensor) -> Tensor:
-            for weight in (first, self.second.weight):
-                values = F.silu(dense(weight, values.contiguous().T))
-            return dense(self.last.weight, values.T)
-
-        learned = in_runs(layers, features.flatten(1), 1).view(-1, *tile.height.shape)
         # Nothing finer than a kilometre was learned from, so the learned maps fade below it.
-        learned = learned * min(1.0, math.sqrt(tile.spacing))
-        heat, rain, spread = learned.split([HEAT_MAPS, RAIN_MAPS, 1])
-        heat = torch.cat([tile.rise[None] / 100, features[1:2], heat])
-        return Maps(heat, drift, rain, spread[0], smoothed)
+        last = self.last.weight * min(1.0, math.sqrt(tile.spacing))
+
+        def maps(features: Tensor, rise: Tensor, water: Tensor, drift: Tensor) -> Tensor:
+            values = features.flatten(1).contiguous()
+            for weight in (first, self.second.weight):
+                values = F.silu(dense(weight, values.T), inplace=True)
+            learned = dense(last, values.T).float().unflatten(1, rise.shape)
+            heat, rain, spread = learned.split([HEAT_MAPS, RAIN_MAPS, 1])
+            spread = (1.5 * spread.tanh() - 0.5 * water).exp()
+            return torch.cat([rise[None] / 100, features[1:2], heat, drift, rain, spread])
+
+        made = tile.pointwise(maps, features, tile.rise, tile.water, drift, width=2)
+        return Maps(made[: -RAIN_MAPS - 1], made[-RAIN_MAPS - 1 : -1], made[-1], smoothed)

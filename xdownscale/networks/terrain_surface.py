@@ -3,17 +3,18 @@
 Each has terrain maps of its own, so that it is trained without moving temperature or rain.
 """
 
+from functools import partial
+
 import torch
 from torch import Tensor, nn
 
 from xdownscale.networks.layers import (
     Keys,
     head,
-    in_runs,
     perceptron,
     with_scales,
 )
-from xdownscale.networks.stencils import blur, fill
+from xdownscale.networks.stencils import blur, fill, smooth_subcells
 from xdownscale.networks.terrain import HeatNetwork
 from xdownscale.networks.terrain_maps import Maps, TerrainMaps
 from xdownscale.networks.tile import Tile
@@ -46,8 +47,12 @@ class WindNetwork(SurfaceNetwork):
         around = blur(filled, torch.ones_like(filled[:1]), 2).clamp(max=3)
         context = torch.stack([sun[:, :2].mean(1), 2 * around - 3.2, 0 * around + gust], dim=1)
         best, hidden = self.field(tile, maps, _LOG_SCALE * level, context)
-        factor = (best / _LOG_SCALE - tile.smooth(filled)).clamp(-1.5, 1.2)
-        return tile.smooth(fill(cells)).relu(), factor, hidden
+        factor = tile.pointwise(
+            lambda x, plain: (x / _LOG_SCALE - plain).clamp(-1.5, 1.2),
+            best,
+            tile.sampler(smooth_subcells(filled)),
+        )
+        return tile.smooth(fill(cells)).relu_(), factor, hidden
 
     def vector(
         self, tile: Tile, maps: Maps, cells: Tensor, speed: Tensor, factor: Tensor, sun: Tensor
@@ -56,24 +61,29 @@ class WindNetwork(SurfaceNetwork):
 
         Both are in units of the fine speed. The terrain is read along the wind and across it.
         """
-        east, north = tile.smooth(fill(cells))
+        smooth, day = tile.sampler(smooth_subcells(fill(cells))), tile.sampler(sun[:, :2].mean(1))
+        turned = partial(self._turned, tile)
+        both = tile.pointwise(turned, smooth, speed, factor, day, maps.slopes, width=4)
+        return both[:2], both[2:]
+
+    def _turned(
+        self, tile: Tile, smooth: Tensor, speed: Tensor, factor: Tensor, sun: Tensor, slopes: Tensor
+    ) -> Tensor:
+        east, north, speed, factor, sun = (x.contiguous() for x in (*smooth, speed, factor, sun))
         length = (east * east + north * north + 1e-6).sqrt()
         east, north = east / length, north / length
-        up, right = maps.slopes[:, :, None]
-        state = [
-            (speed + _CALM).log() - 1.6,
-            (length / (speed + 0.1)).clamp(max=1.5) - 1,
-            3 * factor,
-            tile.sample(sun[:, :2].mean(1)),
-        ]
+        up, right = slopes[:, :, None]
+        state = [(speed + _CALM).log() - 1.6, (length / (speed + 0.1)).clamp(max=1.5) - 1]
         along, across = right * east + up * north, up * east - right * north
-        inputs = with_scales([along, across, torch.stack(state)], tile)
-        change = in_runs(self.turn, inputs.flatten(0, 2), 0).T.unflatten(1, speed.shape)
-        faster, left = change.tanh() * min(1.0, tile.spacing**0.5)
-        turned = [faster * east - left * north, faster * north + left * east]
-        return torch.stack([east, north]), torch.stack(turned)
+        inputs = with_scales([along, across, torch.stack([*state, 3 * factor, sun])], tile)
+        change = self.turn(inputs.flatten(0, 2)).float().T.unflatten(1, speed.shape)
+        faster, left = change.contiguous().tanh() * min(1.0, tile.spacing**0.5)
+        return torch.stack(
+            [east, north, faster * east - left * north, faster * north + left * east]
+        )
 
     def gains(self, tile: Tile, maps: Maps, hidden: Tensor, keys: Keys) -> Tensor:
         """The factor (M, B, H, W) by which each member's speed differs from the best guess."""
-        noise = self.field.members(tile, maps, hidden.new_zeros(()).float(), hidden, keys)
-        return 1 + (noise / _LOG_SCALE).tanh()
+        noise = self.field.members(tile, maps, torch.zeros_like(tile.water), hidden, keys)
+        # 1 + tanh(x), in a form that a CPU computes several times as fast.
+        return tile.update(noise, lambda x: x.copy_(2 * (x * (2 / _LOG_SCALE)).sigmoid()))

@@ -3,11 +3,17 @@
 Each map is a sparse matrix, which ``embedding_bag`` applies to all fields in one pass. Results
 therefore lie in memory point by point, with the fields of a point side by side. Its backward
 pass is slow, so what needs a gradient goes through PyTorch's dense operations.
+
+On a CPU, a formula over whole fine fields spends most of its time in getting memory for its
+intermediate results. :meth:`Tile.pointwise` therefore works through a few rows at a time, and
+samplers bring coarse fields to those rows only when they are reached.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import chain
 
 import numpy as np
 import torch
@@ -16,10 +22,14 @@ from torch import Tensor
 
 from xdownscale._support import Array
 from xdownscale.grids.grid import Grid
+from xdownscale.networks.pieces import allocate, in_pieces, joined, pieces, weighted_rows
 from xdownscale.networks.stencils import fill, smooth_subcells
 
-CONSERVING_REACH = 5  # cells, each way, that a conserved value depends on
-_RUN = 1 << 19  # values held at a time while maps are combined, to stay in the cache
+#: The cells, each way, that a value depends on after ``keep_means`` and after ``keep_totals``.
+MEANS_REACH, TOTALS_REACH = 5, 2
+
+#: Gives the values (..., rows, W) of some fields at the points of the rows that it is asked for.
+Sampler = Callable[[slice], Tensor]
 
 
 @dataclass
@@ -50,6 +60,8 @@ class Tile:
         Whether the cells hold a real model's values, rather than exact means of the fine field.
     points, window
         The rows and columns that it has of its domain's points, and of its cells.
+    inner
+        The rows and columns of its cells that hold points, and one more each way.
     centres, fine
         The coordinates of its own cells, and of all its domain's points if they have any.
     """
@@ -71,9 +83,10 @@ class Tile:
     noisy: bool
     points: tuple[slice, slice]
     window: tuple[slice, slice]
+    inner: tuple[slice, slice]
     centres: Grid
     fine: Grid | None
-    _taps: dict[tuple[int, ...], tuple[Tensor, Tensor]] = field(default_factory=dict)
+    _taps: dict[int, tuple[Tensor, Tensor]] = field(default_factory=dict)
 
     def tensor(self, values: Array) -> Tensor:
         """A copy of an array, as float32 on the tile's device."""
@@ -99,23 +112,157 @@ class Tile:
         """``cell_relief`` with its gaps filled, as one field (1, h, w)."""
         return fill(self.cell_relief[None])
 
+    def pointwise(
+        self, formula: Callable[..., Tensor], *arguments: Tensor | Sampler, width: int = 1
+    ) -> Tensor:
+        """``formula(*arguments)``, where each point's result depends on that point alone.
+
+        The arguments are fine fields (..., H, W) or samplers; the formula may overwrite what a
+        sampler gives. ``width`` is how many values it holds at once for each that it returns.
+        """
+
+        def on(rows: slice) -> Tensor:
+            return formula(*_on_rows(arguments, rows))
+
+        rows, columns = self.height.shape
+        # The first rows show how many fields there are, and so how many rows fit in the cache.
+        start = next(pieces(rows, 256 * columns, self.height))
+        first = on(start)
+        if start.stop >= rows:
+            return first
+        rest = pieces(rows, width * first.numel() // start.stop, self.height, start=start.stop)
+        return joined(chain([first], map(on, rest)), -2, rows)
+
+    def update(
+        self, points: Tensor, change: Callable[..., Tensor], *arguments: Tensor | Sampler
+    ) -> Tensor:
+        """As :meth:`pointwise`, for a ``change(points, *arguments)`` that works in place."""
+        for rows in pieces(len(self.height), points[..., 0, :].numel(), self.height):
+            change(*_on_rows((points, *arguments), rows))
+        return points
+
+    def sample(self, cells: Tensor) -> Tensor:
+        """Bilinear values at the points, of fields on the cells or on equal parts of them."""
+        return self.pointwise(_same, self.sampler(cells))
+
+    def smooth(self, cells: Tensor) -> Tensor:
+        """Values at the points of the smooth field that keeps each cell's mean."""
+        return self.sample(smooth_subcells(cells))
+
+    def combine(self, weights: Tensor, maps: Tensor) -> Tensor:
+        """The sum of fine ``maps`` (K, H, W) under interpolated ``weights`` (B, K, h, w)."""
+        return self.pointwise(_same, self.combiner(weights, maps))
+
+    def spread(self, cells: Tensor) -> Tensor:
+        """Each cell's value at all of its points."""
+        return self.pointwise(_same, self.spreader(cells))
+
+    def sampler(self, cells: Tensor) -> Sampler:
+        """What :meth:`sample` gives, on demand."""
+        parts = cells.shape[-1] // self.complete.shape[-1]
+        rows, columns = (slice(parts * span.start, parts * span.stop) for span in self.inner)
+        return self.inner_sampler(cells[..., rows, columns])
+
+    def inner_sampler(self, cells: Tensor) -> Sampler:
+        """A sampler of fields that cover only the ``inner`` cells."""
+        if cells.requires_grad and cells.is_cpu:  # a GPU would add its gradients in any order
+            flat = cells.float().reshape(1, -1, *cells.shape[-2:])
+            points = F.grid_sample(flat, self._grid, padding_mode="border", align_corners=False)
+            return lambda rows: points.view(*cells.shape[:-2], *self.height.shape)[..., rows, :]
+        index, weight = self._corners(cells.shape[-1] // _length(self.inner[1]))
+        table, as_fields = _table(cells)
+        return lambda rows: as_fields(weighted_rows(table, index[rows], weight[rows]))
+
+    def combiner(self, weights: Tensor, maps: Tensor) -> Sampler:
+        """What :meth:`combine` gives, on demand.
+
+        The maps are summed for each of a point's four cells, and only those sums are interpolated.
+        """
+        if weights.requires_grad:
+            return lambda rows: (self.sampler(weights)(rows) * maps[:, rows]).sum(1)
+        index, weight = self._corners(1)
+        turned = weights[..., *self.inner].float().permute(2, 3, 1, 0)
+        height, width, count, fields = turned.shape
+        table = allocate((height, width, count, 2, 2, fields), like=turned)
+        table[..., 0, 0, :] = turned
+        table[:, :-1, :, 0, 1], table[:, -1, :, 0, 1] = table[:, 1:, :, 0, 0], turned[:, -1]
+        table[:-1, :, :, 1], table[-1, :, :, 1] = table[1:, :, :, 0], table[-1, :, :, 0]
+        of_cell = _ranks((height * width, count), table)
+
+        def at(rows: slice) -> Tensor:
+            near, cell = weight[rows], index[rows, :, 0].flatten()
+            four = weighted_rows(
+                table.view(-1, 4 * fields),
+                of_cell.index_select(0, cell),
+                maps[:, rows].flatten(1).T,
+            )
+            sums = weighted_rows(four.view(-1, fields), _ranks(near.shape, table), near)
+            return sums.permute(2, 0, 1)
+
+        return at
+
+    def spreader(self, cells: Tensor) -> Sampler:
+        """What :meth:`spread` gives, on demand."""
+        owner = self.owner.view(self.height.shape)
+        if cells.requires_grad:
+            points = cells.flatten(-2).gather(-1, self.owner.expand(*cells.shape[:-2], -1))
+            return lambda rows: points.unflatten(-1, owner.shape)[..., rows, :]
+        table, as_fields = _table(cells)
+        return lambda rows: as_fields(F.embedding(owner[rows], table))
+
+    def mean(self, points: Tensor) -> Tensor:
+        """Each cell's area mean."""
+        if points.requires_grad:
+            flat = (points * self.share).flatten(-2)
+            sums = flat.new_zeros(*flat.shape[:-1], self.complete.numel())
+            sums.scatter_add_(-1, self.owner.expand_as(flat), flat)
+            return sums.unflatten(-1, self.complete.shape)
+        table, as_fields = _table(points)
+        order, shares, starts = self._points_by_cell
+        means = F.embedding_bag(order, table, starts, mode="sum", per_sample_weights=shares)
+        return as_fields(means.view(*self.complete.shape, -1)).contiguous()
+
+    def keep_means(self, points: Tensor, cells: Tensor) -> Tensor:
+        """Shift ``points`` in place to the means ``cells``: smoothly, then by what is left."""
+        held, cells = self.complete & cells.isfinite(), cells.nan_to_num()
+
+        def lacking() -> Tensor:
+            return torch.where(held, cells - self.mean(points), 0)
+
+        self.update(points, Tensor.add_, self.sampler(smooth_subcells(lacking())))
+        return self.update(points, Tensor.add_, self.spreader(lacking()))
+
+    def keep_totals(self, points: Tensor, cells: Tensor) -> Tensor:
+        """Scale ``points``, which are not negative, in place to the means ``cells``."""
+        held, cells = self.complete & cells.isfinite(), cells.nan_to_num()
+        found, slack = self.mean(points), 0.05 * cells + 1e-9
+        factor = torch.where(held & (cells > 0), (cells + slack) / (found + slack), 1)
+        self.update(points, Tensor.mul_, self.sampler(factor.clamp(0.5, 2)))
+        found = self.mean(points)
+        empty = held & (found <= 1e-6 * cells + 1e-12)  # nothing to scale: the rain falls evenly
+        scaled = held & ~empty
+        factor = torch.where(held, scaled * cells / torch.where(scaled, found, 1), 1)
+        terms = self.spreader(factor), self.spreader(empty * cells)
+        return self.update(points, lambda x, by, even: x.mul_(by).add_(even), *terms)
+
     @cached_property
     def _grid(self) -> Tensor:
-        rows, columns = self.complete.shape
-        y, x = torch.broadcast_tensors(self.row * (2 / rows) - 1, self.column * (2 / columns) - 1)
-        return torch.stack([x, y], dim=-1)[None]
+        """The points' positions in the ``inner`` cells, as ``grid_sample`` takes them."""
+        y, x = (
+            (position - span.start) * (2 / _length(span)) - 1
+            for position, span in zip((self.row, self.column), self.inner, strict=True)
+        )
+        return torch.stack(torch.broadcast_tensors(x, y), dim=-1)[None]
 
-    def _corners(self, rows: int, columns: int) -> tuple[Tensor, Tensor]:
-        """The index and weight of each point's four neighbours, on a window of so many parts."""
-        if (rows, columns) not in self._taps:
-            sides = torch.tensor([[0, 0, 1, 1], [0, 1, 0, 1]], dtype=torch.int32)
-            down, across = sides.to(self.row.device)
-            y, near_y = _side_taps(self.row * (rows / self.complete.shape[0]), rows, down)
-            x, near_x = _side_taps(
-                self.column * (columns / self.complete.shape[1]), columns, across
-            )
-            self._taps[rows, columns] = (y * columns + x).view(-1, 4), (near_y * near_x).view(-1, 4)
-        return self._taps[rows, columns]
+    def _corners(self, parts: int) -> tuple[Tensor, Tensor]:
+        """The index and weight (H, W, 4) of each point's neighbours among parts of inner cells."""
+        if parts not in self._taps:
+            rows, columns = self.inner
+            corner = _ranks((4,), self.row)
+            y, near_y = _side_taps(self.row, rows, parts, corner // 2)
+            x, near_x = _side_taps(self.column, columns, parts, corner % 2)
+            self._taps[parts] = y * (parts * _length(columns)) + x, near_y * near_x
+        return self._taps[parts]
 
     @cached_property
     def _points_by_cell(self) -> tuple[Tensor, Tensor, Tensor]:
@@ -124,109 +271,44 @@ class Tile:
         cells = torch.arange(self.complete.numel(), device=owners.device)
         return points, self.share.flatten()[points], torch.searchsorted(owners, cells)
 
-    def sample(self, cells: Tensor) -> Tensor:
-        """Bilinear values at the points, of fields on the cells or on equal parts of them."""
-        if cells.requires_grad and cells.is_cpu:  # a GPU would add its gradients in any order
-            flat = cells.float().reshape(1, -1, *cells.shape[-2:])
-            points = F.grid_sample(flat, self._grid, padding_mode="border", align_corners=False)
-            return points.view(*cells.shape[:-2], *self.height.shape)
-        index, weight = self._corners(*cells.shape[-2:])
-        return _over_points(
-            cells, lambda table: _weighted_rows(table, index, weight), self.height.shape
-        )
 
-    def smooth(self, cells: Tensor) -> Tensor:
-        """Values at the points of the smooth field that keeps each cell's mean."""
-        return self.sample(smooth_subcells(cells))
-
-    def combine(self, weights: Tensor, maps: Tensor) -> Tensor:
-        """The sum of fine ``maps`` (K, H, W) under coarse ``weights`` (B, K, h, w), interpolated.
-
-        The maps are summed for each of a point's four cells, and only those sums are interpolated.
-        """
-        if weights.requires_grad:
-            return (self.sample(weights) * maps).sum(1)
-        fields, count, rows, columns = weights.shape
-        index, weight = self._corners(rows, columns)
-        turned = weights.float().permute(2, 3, 1, 0).contiguous()
-        turned = torch.cat([turned, turned[-1:]])
-        turned = torch.cat([turned, turned[:, -1:]], dim=1)
-        corners = [turned[i : i + rows, j : j + columns] for i in (0, 1) for j in (0, 1)]
-        table = torch.cat(corners, dim=-1).view(-1, 4 * fields)
-        step = max(1, _RUN // fields) if table.is_cpu else len(index)
-        ranks = torch.arange(max(4 * min(step, len(index)), count), device=index.device).int()
-        sums = []
-        for first, near, values in zip(
-            index[:, :1].split(step), weight.split(step), maps.flatten(1).T.split(step), strict=True
-        ):
-            four = _weighted_rows(table, first * count + ranks[:count], values.contiguous())
-            sums.append(
-                _weighted_rows(four.view(-1, fields), ranks[: near.numel()].view(-1, 4), near)
-            )
-        return torch.cat(sums).view(*self.height.shape, fields).permute(2, 0, 1)
-
-    def mean(self, points: Tensor) -> Tensor:
-        """Each cell's area mean."""
-        if points.requires_grad:
-            flat = (points * self.share).flatten(-2)
-            sums = flat.new_zeros(*flat.shape[:-1], self.complete.numel())
-            return sums.scatter_add_(-1, self.owner.expand_as(flat), flat).unflatten(
-                -1, self.complete.shape
-            )
-        means = _over_points(
-            points, lambda table: _weighted_rows(table, *self._points_by_cell), self.complete.shape
-        )
-        return means.contiguous()
-
-    def spread(self, cells: Tensor) -> Tensor:
-        """Each cell's value at all of its points."""
-        if cells.requires_grad:
-            owner = self.owner.expand(*cells.shape[:-2], -1)
-            return cells.flatten(-2).gather(-1, owner).unflatten(-1, self.height.shape)
-        return _over_points(
-            cells, lambda table: table.index_select(0, self.owner), self.height.shape
-        )
-
-    def keep_means(self, points: Tensor, cells: Tensor) -> Tensor:
-        """Shift ``points`` to the means ``cells``: first smoothly, then by what little is left."""
-        held = self.complete & cells.isfinite()
-        for lift in (self.smooth, self.spread):
-            points = points + lift(torch.where(held, cells.nan_to_num() - self.mean(points), 0))
-        return points
-
-    def keep_totals(self, points: Tensor, cells: Tensor) -> Tensor:
-        """Scale ``points``, which are not negative, to the means ``cells``."""
-        held, cells = self.complete & cells.isfinite(), cells.nan_to_num()
-        found, slack = self.mean(points), 0.05 * cells + 1e-9
-        factor = torch.where(held & (cells > 0), (cells + slack) / (found + slack), 1)
-        points = self.sample(factor.clamp(0.5, 2)).mul_(points)
-        found = self.mean(points)
-        empty = held & (found <= 1e-6 * cells + 1e-12)  # nothing to scale: the rain falls evenly
-        scaled = held & ~empty
-        factor = torch.where(held, scaled * cells / torch.where(scaled, found, 1), 1)
-        points = self.spread(factor).mul_(points)
-        even = empty * cells
-        return points + self.spread(even) if even.any() else points
+def _on_rows(arguments: tuple[Tensor | Sampler, ...], rows: slice) -> list[Tensor]:
+    return [x(rows) if callable(x) else x[..., rows, :] for x in arguments]
 
 
-def _side_taps(position: Tensor, size: int, side: Tensor) -> tuple[Tensor, Tensor]:
+def _same(values: Tensor) -> Tensor:
+    return values
+
+
+def _length(span: slice) -> int:
+    return span.stop - span.start
+
+
+def _ranks(shape: tuple[int, ...], like: Tensor) -> Tensor:
+    return torch.arange(math.prod(shape), dtype=torch.int32, device=like.device).view(shape)
+
+
+def _side_taps(position: Tensor, span: slice, parts: int, side: Tensor) -> tuple[Tensor, Tensor]:
     """Along one axis, the part before each position (``side`` 0) or after it, and its weight."""
-    centred = (position[..., None] - 0.5).clamp(0, size - 1)
+    last = parts * _length(span) - 1
+    centred = ((position[..., None] - span.start) * parts - 0.5).clamp(0, last)
     before = centred.floor()
-    return (before.int() + side).clamp(max=size - 1), (centred - before + side - 1).abs()
+    return (before.int() + side).clamp(max=last), (centred - before + side - 1).abs()
 
 
-def _weighted_rows(
-    table: Tensor, index: Tensor, weight: Tensor, starts: Tensor | None = None
-) -> Tensor:
-    """Weighted sums of rows of ``table``: one for each row of ``index``, or for each run of it."""
-    return F.embedding_bag(index, table, starts, mode="sum", per_sample_weights=weight)
+def _table(fields: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
+    """Fields as a table with a row for each place, and the way back from (rows, columns, field).
 
-
-def _over_points(fields: Tensor, matrix: Callable[[Tensor], Tensor], shape: torch.Size) -> Tensor:
-    """Apply ``matrix`` to the last two axes. The longest other axis runs fastest in memory."""
+    The longest of their other axes runs fastest in memory.
+    """
     others = sorted(range(fields.ndim - 2), key=fields.size)
     order = [fields.ndim - 2, fields.ndim - 1, *others]
-    turned = fields.float().permute(order).contiguous()
-    rows = matrix(turned.view(turned.shape[0] * turned.shape[1], -1))
-    return rows.view(*shape, *turned.shape[2:]).movedim(list(range(fields.ndim)), order)
+    turned = fields.float().permute(order)
+    sizes = turned.shape[2:]
+
+    def as_fields(values: Tensor) -> Tensor:
+        return values.view(*values.shape[:2], *sizes).movedim(list(range(len(order))), order)
+
+    if not turned.is_contiguous():
+        turned = in_pieces(Tensor.contiguous, turned, width=turned[0].numel())
+    return turned.view(turned.shape[0] * turned.shape[1], -1), as_fields
