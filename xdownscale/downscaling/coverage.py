@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 
 from xdownscale._support import Array
-from xdownscale.downscaling.geometry import Domain
+from xdownscale.downscaling.geometry import Domain, cell_sums
 from xdownscale.downscaling.placement import Placement
 from xdownscale.fields.coverage import coverage_attrs, coverage_name, coverage_of
 from xdownscale.grids.mapping import map_fields
@@ -53,7 +53,5 @@ def _land_share(domain: Domain) -> Array:
     rows, columns = domain.coarse.shape
     inside = (abs(domain.row / rows - 0.5) < 0.5) & (abs(domain.column / columns - 0.5) < 0.5)
     other = np.where(np.isnan(domain.height), 1, domain.water) * domain.area * inside
-    row, column = domain.owner()
-    index = np.broadcast_to(row * columns + column, other.shape).ravel()
-    area = np.bincount(index, other.ravel(), rows * columns).reshape(rows, columns)
+    (area,) = cell_sums([other], domain.owner(), (rows, columns))
     return (1 - area / domain.coarse.areas).clip(1e-3, 1)

@@ -1,6 +1,7 @@
 """How fine points lie among coarse cells, and what the terrain says about each cell."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,7 +11,7 @@ from xdownscale.grids import sphere
 from xdownscale.grids.grid import Grid
 from xdownscale.grids.operator import operator
 
-_BLOCK = 1 << 18  # points summed at a time
+_BLOCK = 1 << 16  # points summed at a time
 Box = tuple[slice, slice]
 
 
@@ -117,17 +118,12 @@ class Domain:
 
     def means(self, fields: Array) -> Array:
         """Each cell's area mean of fine fields (field, row, column), over the known points."""
-        row, column = self.owner()
-        index = np.broadcast_to(row * self.coarse.shape[1] + column, self.height.shape).ravel()
-        means = []
-        for field in fields:
-            weight = (np.isfinite(field + self.height) * self.area).ravel()
-            total, area = (
-                np.bincount(index, values, self.coarse.size)
-                for values in (np.nan_to_num(field).ravel() * weight, weight)
-            )
-            means.append(total / np.where(area > 0, area, np.nan))
-        return np.reshape(means, (-1, *self.coarse.shape)).astype(np.float32)
+        weights = np.isfinite(fields + self.height) * self.area
+        total, area = (
+            cell_sums(values, self.owner(), self.coarse.shape)
+            for values in (np.nan_to_num(fields) * weights, weights)
+        )
+        return (total / np.where(area > 0, area, np.nan)).astype(np.float32)
 
     def cell_width(self) -> int:
         """The most fine points, along a row or a column, that one coarse cell holds."""
@@ -182,6 +178,14 @@ def in_box(values: Array, box: Box) -> Array:
     ]
 
 
+def cell_sums(fields: Iterable[Array], owner: tuple[Array, Array], shape: tuple[int, ...]) -> Array:
+    """Each fine field's sums over the cells, given the row and column of each point's cell."""
+    row, column = owner
+    index = (row * shape[1] + column).ravel()
+    sums = [np.bincount(index, field.ravel(), shape[0] * shape[1]) for field in fields]
+    return np.reshape(sums, (-1, *shape))
+
+
 def _owning_cell(shape: tuple[int, ...], row: Array, column: Array) -> tuple[Array, Array]:
     return row.clip(0, shape[0] - 1).astype(np.intp), column.clip(0, shape[1] - 1).astype(np.intp)
 
@@ -190,25 +194,21 @@ def _sum_cells(
     shape: tuple[int, ...], position: tuple[Array, Array], ground: tuple[Array, Array, Array]
 ) -> Cells:
     height, water, area = ground
-    size = shape[0] * shape[1]
-    sums = np.zeros((7, size))
+    sums = np.zeros((7, *shape))
     step = max(1, _BLOCK // height.shape[1])
     for first in range(0, len(height), step):
         part = (slice(first, first + step), slice(None))
         row, column = (in_box(axis, part) for axis in position)
-        inside = (
-            (row > -0.01) & (row < shape[0] + 0.01) & (column > -0.01) & (column < shape[1] + 0.01)
+        inside = (abs(row - shape[0] / 2) < shape[0] / 2 + 0.01) & (
+            abs(column - shape[1] / 2) < shape[1] / 2 + 0.01
         )
         central = np.sin(np.pi * row) ** 4 * np.sin(np.pi * column) ** 4 + 1e-6
-        row, column = _owning_cell(shape, row, column)
-        index = np.broadcast_to(row * shape[1] + column, height[part].shape).ravel()
         valid = np.isfinite(height[part])
-        z, weight = np.nan_to_num(height[part]).astype(np.float64), area[part] * valid
-        terms = (weight, weight * z, weight * z * z, weight * water[part], ~valid & inside)
-        middle = (weight * central, weight * central * water[part])
-        for total, term in zip(sums, (*terms, *middle), strict=True):
-            total += np.bincount(index, term.ravel(), size)
-    covered, first_moment, second_moment, wet, gaps, core, wet_core = sums.reshape(7, *shape)
+        z, weight = np.where(valid, height[part], np.float64(0)), area[part] * valid
+        moment, wet = weight * z, weight * water[part]
+        terms = (weight, moment, moment * z, wet, ~valid & inside, weight * central, wet * central)
+        sums += cell_sums(terms, _owning_cell(shape, row, column), shape)
+    covered, first_moment, second_moment, wet, gaps, core, wet_core = sums
     mean, square, share = (
         total / np.where(covered > 0, covered, np.nan)
         for total in (first_moment, second_moment, wet)

@@ -13,7 +13,7 @@ from torch import Tensor
 from xdownscale._support import Array
 from xdownscale.downscaling.base import DownscalingRun
 from xdownscale.downscaling.coarse import CoarseFields, conserves_total
-from xdownscale.downscaling.geometry import Box, Domain, in_box
+from xdownscale.downscaling.geometry import Box, Domain, cell_sums, in_box
 from xdownscale.errors import ModelError
 from xdownscale.grids.spacing import MARGIN
 from xdownscale.models.devices import full_precision, pick_device
@@ -21,7 +21,7 @@ from xdownscale.networks.pieces import pieces
 from xdownscale.networks.terrain_features import network_kind
 from xdownscale.networks.tile import MEANS_REACH, TOTALS_REACH, Tile
 
-_SIDES = 768, 1536  # fine points along a tile's side: the usual number, and the most
+_SIDES = 640, 1536  # fine points along a tile's side: the usual number, and the most
 _CELLS = 256  # the most coarse cells along it
 _VALUES, _CELL_VALUES = 1 << 25, 1 << 18  # of one variable that a CPU works on at a time
 _ON_A_GPU = 4  # times as many
@@ -54,9 +54,9 @@ def make_tile(domain: Domain, points: Box, device: torch.device) -> Tile:
         slice(max(int(index.min()) - 1, 0), min(int(index.max()) + 2, size))
         for index, size in zip((row, column), shape, strict=True)
     ]
-    owner = np.broadcast_to(row * shape[1] + column, height.shape).ravel()
+    owner = row * shape[1] + column
     area = domain.area[points] * valid
-    held = np.bincount(owner, area.ravel(), shape[0] * shape[1])
+    (held,) = cell_sums([area], (row, column), shape)
     covered = cells.cover[window] == 1
 
     def tensor(values: Array, dtype: type = np.float32) -> Tensor:
@@ -67,14 +67,14 @@ def make_tile(domain: Domain, points: Box, device: torch.device) -> Tile:
         water=tensor(domain.water[points]),
         row=tensor(in_box(domain.row, points) - window[0].start),
         column=tensor(in_box(domain.column, points) - window[1].start),
-        owner=tensor(owner, np.int64),
-        share=tensor(area / held.clip(1e-30)[owner].reshape(area.shape)),
+        owner=tensor(owner.ravel(), np.int64),
+        share=tensor(area / held.clip(1e-30).astype(np.float32).take(owner)),
         cell_height=tensor(cells.height[window]),
         cell_water=tensor(cells.water[window]),
         cell_relief=tensor(cells.relief[window]),
         cell_offset=tensor(cells.offset[window]),
         cell_inlet=tensor(np.where(covered, cells.middle_water[window] - cells.water[window], 0)),
-        complete=tensor(covered & (held.reshape(shape) > 0.9999 * cells.area[window]), np.bool_),
+        complete=tensor(covered & (held > 0.9999 * cells.area[window]), np.bool_),
         spacing=domain.spacing,
         ratio=domain.ratio,
         noisy=domain.noisy,

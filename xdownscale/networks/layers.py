@@ -7,7 +7,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from xdownscale.networks.kernels import dense
+from xdownscale.networks.kernels import dense, is_cpu_inference
+from xdownscale.networks.pieces import in_pieces
 from xdownscale.networks.tile import Tile
 
 HIDDEN = 64  # features of a cell
@@ -19,25 +20,31 @@ class Linear(nn.Linear):
     """A dense layer that takes the device's fastest route."""
 
     def forward(self, input: Tensor) -> Tensor:
+        if input.ndim == 2 and input.stride(0) == 1 and is_cpu_inference(input):
+            return dense(self.weight, input).add_(self.bias[:, None]).T  # stays feature by feature
         return dense(input, self.weight, self.bias)
 
 
 def perceptron(inputs: int, width: int) -> nn.Sequential:
     """Two hidden layers."""
-    return nn.Sequential(nn.Linear(inputs, width), nn.SiLU(), Linear(width, width), nn.SiLU())
+    return nn.Sequential(Linear(inputs, width), nn.SiLU(), Linear(width, width), nn.SiLU())
 
 
 def outputs(hidden: Tensor, *layers: nn.Linear) -> tuple[Tensor, ...]:
     """Each layer's outputs (B, outputs, h, w) from ``hidden`` (B, h, w, features)."""
     weight, bias = (torch.cat([getattr(x, part) for x in layers]) for part in ("weight", "bias"))
-    out = dense(weight, hidden.flatten(0, 2)).float().add_(bias[:, None])
-    out = out.unflatten(1, hidden.shape[:3]).transpose(0, 1)
+
+    def apply(part: Tensor) -> Tensor:
+        out = dense(weight, part.flatten(0, 2)).float().add_(bias[:, None])
+        return out.unflatten(1, part.shape[:3]).transpose(0, 1)
+
+    out = in_pieces(apply, hidden, width=hidden[:1].numel() // 2)
     return out.split([layer.out_features for layer in layers], dim=1)
 
 
 def head(inputs: int, width: int) -> nn.Linear:
     """An output layer that starts at zero, so that an untrained network gives plain physics."""
-    layer = nn.Linear(inputs, width)
+    layer = Linear(inputs, width)
     nn.init.zeros_(layer.weight)
     nn.init.zeros_(layer.bias)
     return layer

@@ -104,7 +104,8 @@ def _with_pools(smooth: Tensor, detail: Tensor, maps: Tensor, *pools: Tensor) ->
     for ground, top, depth in zip(
         (maps[0], maps[0] + 2 * maps[2]), pools[::2], pools[1::2], strict=True
     ):
-        best.addcmul_(depth, F.hardswish(top - ground).sub_(F.hardswish(top)))
+        filled = F.hardswish(top - ground, inplace=True)
+        best.addcmul_(depth, filled.sub_(F.hardswish(top)))
     return best
 
 
