@@ -10,6 +10,8 @@ _MOST_GROWTH, _MOST_FOR_DASK, _LEAST_LEAD = 11, 2, 2
 def _figure(value):
     if value is None or math.isnan(value):
         return "-"
+    if value < 1.995:
+        return f"{value:.2f}"
     return f"{value:.1f}" if value < 9.95 else f"{float(f'{value:.3g}'):.0f}"
 
 

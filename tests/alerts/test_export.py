@@ -151,3 +151,27 @@ def test_refusals(warnings, tmp_path):
     with pytest.raises(errors.InputError, match="init_time"):
         xd.to_cap(several, tmp_path)
     assert not list(tmp_path.glob("*.xml"))
+
+
+def test_a_warning_on_each_catchments_mean_is_exported_with_its_outline(tmp_path):
+    data = field(np.where(np.arange(10) == 0, 200.0, 0) * np.ones((2, 4, 1)))
+    basins = {"east": (10.5, -0.2, 11, 0.2), "west": (10, -0.2, 10.5, 0.2)}
+    means = data.ews.aggregate(basins).sel(region=["west", "east"])
+    issued = means.ews.warn(RULE, regions=basins)
+    features = json.loads(to_geojson(issued, tmp_path / "x.geojson").read_text())["features"]
+    # One column of five has 200 mm, which is red by cell but 40 mm as a mean.
+    assert [one["properties"]["level"] for one in features] == ["yellow", "none"]
+    assert shapely.geometry.shape(features[0]["geometry"]).bounds == basins["west"]
+    assert len(xd.to_cap(issued, tmp_path / "cap")) == 1
+    with pytest.raises(errors.InputError, match="same regions= as aggregate"):
+        to_geojson(means.ews.warn(RULE), tmp_path / "x.geojson")
+    with pytest.raises(errors.InputError, match="series for 'west'"):
+        means.ews.warn(RULE, regions={"east": basins["east"]})
+
+
+def test_rules_of_one_hazard_keep_their_labels_in_any_order():
+    data = xd.load_sample("north-italy-gfs")
+    gust, speed = (xd.Rule(name, above={"red": "90 km/h"}) for name in ("gust", "si10"))
+    assert xd.warn(data, [gust, speed])["rule"].values.tolist() == ["wind (gust)", "wind (si10)"]
+    labels = xd.warn(data, [speed, gust, gust])["rule"].values.tolist()
+    assert labels == ["wind (si10)", "wind (gust)", "wind (gust) (rule 3)"]

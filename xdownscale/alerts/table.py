@@ -67,7 +67,7 @@ def outlines_of(warnings: xr.Dataset | xr.DataArray) -> list[Any]:
     if "outline" not in warnings.coords:
         raise InputError(
             "These warnings were made from aggregated series, so their regions have no outlines. "
-            "Pass the gridded forecast to warn, with regions=."
+            "Give warn the same regions= as aggregate."
         )
     return list(require("shapely", "geo").from_wkt(warnings["outline"].values))
 

@@ -16,7 +16,7 @@ from xdownscale.alerts.rolling import roll, source_of
 from xdownscale.alerts.rules import Rule
 from xdownscale.alerts.steps import dated_series, time_origin
 from xdownscale.alerts.wording import ABOUT_RULE, chance_name, describe_rule, reaching
-from xdownscale.errors import InputError, MissingVariableError
+from xdownscale.errors import InputError, MissingVariableError, choices
 from xdownscale.fields import times
 from xdownscale.fields.containers import elementwise
 from xdownscale.fields.conventions import add_cf_metadata, provenance
@@ -85,6 +85,7 @@ def warn(
         One `Rule` or several.
     regions
         Shapes by name, as from `read_regions`. Without them each cell or station is judged.
+        Series from `aggregate` are judged as they are, and take their outlines from these.
     day_start
         The hour, in UTC, at which days begin, where daily extremes are made from ``t2m``.
 
@@ -123,7 +124,9 @@ def warn(
     space = Space.of(dataset)
     areas = None if regions is None else named_regions(regions)
     footprints = None
-    if areas is not None:
+    if areas is not None and "region" in dataset.indexes:
+        areas = _regions_of(dataset, areas)
+    elif areas is not None:
         footprints = region_footprints(space.require_positions("Warning by region"), areas)
 
     parts = [_one_rule(dataset, axis, rule, footprints, day_start) for rule in listed]
@@ -144,6 +147,18 @@ def warn(
     result["probability"].attrs["long_name"] = f"{reaching(chance_name(result))} the threshold"
     result = add_cf_metadata(result, provenance({"": dataset}), f"warn, {len(listed)} rule(s)")
     return result.transpose("rule", "severity", ..., axis, *(["region"] if areas else space.dims))
+
+
+def _regions_of(series: xr.Dataset, regions: Mapping[Hashable, Region]) -> dict[Hashable, Region]:
+    """The region of each series from `aggregate`, in their order."""
+    names = series["region"].values.tolist()
+    for name in names:
+        if name not in regions:
+            raise InputError(
+                f"The data has a series for {name!r}, which regions= lacks. Pass the regions that "
+                f"aggregate had. {choices(str(name), map(str, regions))}"
+            )
+    return {name: regions[name] for name in names}
 
 
 def _one_rule(
@@ -272,9 +287,12 @@ def _dates(seconds: xr.Variable) -> xr.Variable:
 
 
 def _labels(rules: list[Rule]) -> list[str]:
+    """A label for each rule. Those that share one are told apart by variable, or else by number."""
     labels: list[str] = []
     for number, rule in enumerate(rules, 1):
-        labels.append(f"{rule.label} (rule {number})" if rule.label in labels else rule.label)
+        variables = {other.quantity.name for other in rules if other.label == rule.label}
+        label = rule.label if len(variables) == 1 else f"{rule.label} ({rule.quantity.name})"
+        labels.append(f"{label} (rule {number})" if label in labels else label)
     return labels
 
 
