@@ -138,3 +138,12 @@ def test_properties_keep_their_types(tmp_path):
     path = geojson(tmp_path / "basins.geojson", SQUARES[:2], rows)
     assert list(xd.read_regions(path, name="code")) == [7, "7b"]
     assert list(xd.read_regions(path, name="day")) == ["2023-05-16"]
+
+
+def test_a_feature_without_a_shape_is_named(tmp_path):
+    path = geojson(tmp_path / "basins.geojson", SQUARES[:2], [{"name": "a"}, {"name": "b"}])
+    content = json.loads(path.read_text())
+    content["features"][1]["geometry"] = None
+    path.write_text(json.dumps(content))
+    with pytest.warns(UserWarning, match=r"features \[2\]"):
+        assert list(xd.read_regions(path)) == ["a"]

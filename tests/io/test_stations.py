@@ -192,3 +192,10 @@ def test_stations_that_share_no_times_are_refused_at_once(monkeypatch):
 def test_an_accent_typed_in_two_ways_is_one_station(read):
     data = read("station,date,rain (mm)\nForl\u00ec,2023-05-16,1\nForli\u0300,2023-05-17,2\n")
     assert_allclose(data.tp, [[1], [2]])
+
+
+def test_hourly_totals_in_india_end_at_their_stamps(read):
+    text = "time,rain (mm)\n2023-07-01 09:00,4\n2023-07-01 10:00,2\n2023-07-01 11:00,0\n"
+    data = read(text, timezone="Asia/Kolkata")
+    assert data.time[0] == np.datetime64("2023-07-01T03:30")
+    assert (data.tp_start[0], data.tp_end[0]) == (-1, 0)

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import xdownscale as xd
-from xdownscale.errors import GridError, IntervalError, MissingVariableError, UnitsError
+from xdownscale.errors import GridError, InputError, IntervalError, MissingVariableError, UnitsError
 from xdownscale.fields.spec import is_difference
 
 HOUR = np.timedelta64(1, "h")
@@ -412,3 +412,13 @@ def test_every_sixth_total_of_a_large_field_is_still_an_hours():
     fallen = np.random.default_rng(0).gamma(0.1, 5, (48, 90, 90))
     rain = xd.standardize(xr.DataArray(fallen, coords, name="tp", attrs={"units": "mm"}))
     assert_allclose(xd.convert(rain[::6], units="mm/h"), fallen[::6])
+
+
+def test_a_count_of_hot_hours_is_no_temperature():
+    hot = weather()["t2m"] >= 285
+    for stale in (hot, hot.sum("time")):
+        if "standard_form" in stale.attrs:  # older xarray drops the labels itself
+            with pytest.raises(InputError, match="drop_attrs"):
+                xd.aggregate(stale, BOX)
+    hours = hot.sum("time").drop_attrs(deep=False).rename("hours")
+    assert_allclose(xd.aggregate(hours, BOX), hours.mean(), rtol=0.01)

@@ -169,7 +169,7 @@ class Rule:
     @property
     def quantity(self) -> Quantity:
         """The quantity that the variable stands for."""
-        name = identify(self.variable, {}, on_levels=False)
+        name = identify(self.variable)
         return quantity_named(name) if name else Quantity(self.variable, "", "", self.variable)
 
     @property

@@ -18,7 +18,7 @@ from xdownscale.fields.quantities import QUANTITIES
 from xdownscale.fields.times import DAY, HOUR, Seconds, time_axis
 
 _SIDES, _AFTER = ("start", "end"), "after the time stamp"
-_STATISTIC = re.compile(r"\b(?:valid_|lead_)?time: ?(?:\w+: )*(point|sum|mean|minimum|maximum)")
+_TIME_METHOD = re.compile(r"\b(?:valid_|lead_)?time: ?(?:\w+: )*(point|sum|mean|minimum|maximum)")
 
 
 def interval_names(name: object) -> list[str]:
@@ -41,10 +41,20 @@ def interval_coords(
     }
 
 
+def time_methods(attrs: dict[Any, Any]) -> list[str]:
+    """The statistics over time that ``cell_methods`` lists, in the order of their taking."""
+    return _TIME_METHOD.findall(str(attrs.get("cell_methods", "")))
+
+
 def stated_statistic(attrs: dict[Any, Any]) -> str | None:
-    """``"point"``, ``"sum"``, ``"mean"``, ``"minimum"`` or ``"maximum"``, from ``cell_methods``."""
-    found = _STATISTIC.search(str(attrs.get("cell_methods", "")))
-    return found[1] if found else None
+    """``"point"``, ``"sum"``, ``"mean"``, ``"minimum"`` or ``"maximum"``, from ``cell_methods``.
+
+    A mean of daily maxima is still a maximum, but the greatest of daily sums is no sum.
+    """
+    methods = time_methods(attrs)
+    if not methods:
+        return None
+    return methods[-1] if methods[-1] in ("minimum", "maximum") else methods[0]
 
 
 def statistic(variable: xr.DataArray) -> str:

@@ -83,6 +83,11 @@ def is_recomputed(variable: xr.Variable) -> bool:
     return "source" not in variable.encoding
 
 
+def is_count(variable: xr.Variable) -> bool:
+    """Whether a quantity has been compared with something, as its values are floats until then."""
+    return STANDARD in variable.attrs and variable.dtype.kind in "biu" and is_recomputed(variable)
+
+
 def has_lost_intervals(data: xr.Dataset) -> bool:
     """Whether any variable's interval coordinates are gone, as all are after ``resample``."""
     named = (str(field.attrs.get(INTERVAL, "")) for field in data.data_vars.variables.values())

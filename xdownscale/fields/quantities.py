@@ -282,15 +282,9 @@ def is_on_levels(name: object) -> bool:
     return name in QUANTITIES and QUANTITIES[str(name)].on_levels
 
 
-def identify(
-    name: object, attrs: Mapping[str, Any] | None = None, *, on_levels: bool = False
-) -> str | None:
-    """The quantity that a variable's name stands for; ``attrs`` tell a mean from an extreme."""
-    found = _BY_NAME.get((str(name).lower(), on_levels))
-    methods = str((attrs or {}).get("cell_methods", ""))
-    if found and (extreme := re.search(r"time: (minimum|maximum)", methods)):
-        return extremes_of(found).get(extreme[1], found)
-    return found
+def identify(name: object, *, on_levels: bool = False) -> str | None:
+    """The quantity that a name or an alias stands for, if any."""
+    return _BY_NAME.get((str(name).lower(), on_levels))
 
 
 def at_height(quantity: str, metres: float) -> str | None:

@@ -130,7 +130,13 @@ class Timing:
         if self.step is None:
             return UNKNOWN if self.day_start is None else self.window(DAY)
         centred = self.axis == "time" and np.all(self.seconds % self.step == self.step / 2)
-        if centred and self.step < DAY and self.seconds[0] % HOUR:
+        # A gauge's stamps at half past come from its time zone, as in India.
+        if (
+            centred
+            and self.step < DAY
+            and self.seconds[0] % HOUR
+            and "station" not in self.data.dims
+        ):
             return -self.step / 2, self.step / 2
         return self.window(self.step)
 

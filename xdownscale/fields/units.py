@@ -69,7 +69,7 @@ _SYMBOLS = {
         ("s sec second seconds", 1, TIME),
         ("min minute minutes", 60, TIME),
         ("h hr hrs hour hours", 3600, TIME),
-        ("d day days", 86400, TIME),
+        ("d dy day days", 86400, TIME),
         ("week weeks", 604800, TIME),
         ("yr year years", 365.25 * 86400, TIME),
         ("kmh kph", 1 / 3.6, SPEED),
@@ -87,7 +87,7 @@ _TEMPERATURES = {
     spelling: Unit(scale, TEMPERATURE, offset)
     for spellings, scale, offset in [
         ("k kelvin kelvins", 1, 0),
-        ("c celsius celcius centigrade ℃", 1, 273.15),
+        ("c oc celsius celcius centigrade ℃", 1, 273.15),
         ("f fahrenheit", 5 / 9, 459.67 * 5 / 9),
     ]
     for spelling in spellings.split()
@@ -98,11 +98,11 @@ _BRIDGES: dict[tuple[Powers, Powers], float] = {
     (LENGTH, GEOPOTENTIAL): GRAVITY,
 }
 
-_NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
+NUMERAL = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 _DEGREES = r"(?:degrees?|deg\.?|[°º])[\s_]*"
-_TEMPERATURE = re.compile(rf"(?i)({_NUMBER})?\s*(?:{_DEGREES})?(\D+)")
+_TEMPERATURE = re.compile(rf"(?i)({NUMERAL})?\s*(?:{_DEGREES})?(\D+)")
 _TERM = re.compile(
-    rf"(?i)\s*(/|per\s)?\s*({_NUMBER})?\s*(?:((?:[^\W\d]|[%℃])+)\^?([-+]?\d+)?)?[\s*.]*"
+    rf"(?i)\s*(/|per\s)?\s*({NUMERAL})?\s*(?:((?:[^\W\d]|[%℃])+)\^?([-+]?\d+)?)?[\s*.]*"
 )
 _SIGNS = str.maketrans("⁻¹²³·\u2212", "-123 -")
 _NO_BRACKETS = str.maketrans("", "", "()[]{}")
@@ -246,7 +246,7 @@ def split_value(value: float | str) -> tuple[float, str]:
     """The number and the unit text of ``"30 degC"``. The text is empty for a bare number."""
     if not isinstance(value, str):
         return float(value), ""
-    if not (parts := re.fullmatch(rf"({_NUMBER})\s*(.*)", value.strip().replace("\u2212", "-"))):
+    if not (parts := re.fullmatch(rf"({NUMERAL})\s*(.*)", value.strip().replace("\u2212", "-"))):
         raise UnitsError(f"{value!r} does not begin with a number. Write it like '10 mm'.")
     return float(parts[1]), parts[2]
 

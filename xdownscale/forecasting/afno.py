@@ -220,10 +220,7 @@ class AFNOForecaster(NetworkModel, Forecaster):
         found = given.pop("found")
         model = cls(**given)
         # A name that was a user's own may since have become the alias of a quantity.
-        model._fields = {
-            identify(name, {}, on_levels=False) or name: record
-            for name, record in found["fields"].items()
-        }
+        model._fields = {identify(name) or name: record for name, record in found["fields"].items()}
         model._periods = found["periods"]
         model.restore(state)
         return model

@@ -14,6 +14,7 @@ import xarray as xr
 
 from xdownscale.errors import GridError, IntervalError, UnitsError
 from xdownscale.fields import intervals, times, units
+from xdownscale.fields.containers import along_too
 from xdownscale.fields.intervals import intervals_held
 from xdownscale.fields.quantities import QUANTITIES, identify, quantity_named, standard_name
 from xdownscale.fields.spec import is_difference
@@ -120,11 +121,10 @@ def unit_factors(
 ) -> tuple[float, float]:
     """The scale and offset that bring a variable from one file's units to another's."""
     with suppress(UnitsError):
-        if (
-            own
-            and wanted
-            and (found := units.conversion_between(own, wanted, difference=difference))
-        ):
+        found = (
+            units.conversion_between(own, wanted, difference=difference) if own and wanted else None
+        )
+        if found:
             return found
     raise UnitsError(
         f"{name!r} is in {wanted!r} in one file and {own!r} in another. Open them apart, then "
@@ -143,16 +143,8 @@ def _join(parts: list[xr.Dataset]) -> xr.Dataset:
     """Concatenate along whichever of run, member, level and time the parts differ in."""
     if len(parts) == 1 or all(_is_static(parts[0], name) for name in parts[0].data_vars):
         return parts[0]
-    if (
-        len(
-            {
-                part["number"].item()
-                for part in parts
-                if "number" in part.coords and part["number"].size == 1
-            }
-        )
-        > 1
-    ):
+    numbers = [part.variables["number"] for part in parts if "number" in part.coords]
+    if len({number.item() for number in numbers if number.size == 1}) > 1:
         parts = [part.rename(number="member") for part in parts]
     for dim in _ALONG:
         if not all(dim in part.coords for part in parts):
@@ -169,11 +161,7 @@ def _with_dimension(part: xr.Dataset, dim: str) -> xr.Dataset:
     part = part.drop_vars("valid_time", errors="ignore") if "lead_time" in part.coords else part
     if dim in part.dims:
         return part
-    grown = {
-        name: part.variables[name].set_dims([dim, *part.variables[name].dims])
-        for name in part.data_vars
-        if not _is_static(part, name)
-    }
+    grown = {name: along_too(part[name], dim) for name in part if not _is_static(part, name)}
     along = [dim, *(intervals_held(part) if dim in ("time", "lead_time") else ())]
     coords = {key: (dim, part[key].values[None], part[key].attrs) for key in along}
     return part.drop_vars([*grown, *along]).assign_coords(coords).assign(grown)
@@ -261,14 +249,12 @@ def _without_stray_time(group: xr.Dataset, groups: list[xr.Dataset]) -> xr.Datas
     stamps = times.valid_times(group)
     others = [times.valid_times(other) for other in groups if other is not group]
     longer = any(other is not None and other.size > 1 for other in others)
-    if stamps is None or not (
-        set(group.data_vars) == {"elevation"} or (stamps.size == 1 and longer)
-    ):
+    only_ground = set(group.data_vars) == {"elevation"}
+    if stamps is None or not (only_ground or (stamps.size == 1 and longer)):
         return group
     stale = [axis, "init_time", "valid_time", *intervals_held(group)]
-    return group.isel({axis: 0, "init_time": 0}, missing_dims="ignore").drop_vars(
-        stale, errors="ignore"
-    )
+    group = group.isel({axis: 0, "init_time": 0}, missing_dims="ignore")
+    return group.drop_vars(stale, errors="ignore")
 
 
 def _share_stamps(groups: list[xr.Dataset]) -> list[xr.Dataset]:
@@ -287,9 +273,8 @@ def _share_stamps(groups: list[xr.Dataset]) -> list[xr.Dataset]:
                 key: group.variables[key].copy(data=group[key].values + (stamps - first) / HOUR)
                 for key in keys
             }
-            group = group.assign_coords(shifted).assign_coords(
-                time=times.dates(first, group["time"])
-            )
+            group = group.assign_coords(shifted)
+            group = group.assign_coords(time=times.dates(first, group["time"]))
         moved.append(group)
     return moved
 

@@ -1,7 +1,6 @@
 """Reads the dates and clock times of a text table."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import pandas as pd
 
@@ -21,15 +20,14 @@ _PARTS = (
 def time_columns(table: TextTable, given: str | Sequence[str] | None) -> list[str]:
     """The columns that hold the stamps: those ``given``, or else those that look so."""
     if given is not None:
-        return [
-            str(table.column(name, "", "time"))
-            for name in ([given] if isinstance(given, str) else given)
-        ]
+        names = [given] if isinstance(given, str) else given
+        return [str(table.column(name, "", "time")) for name in names]
     date = table.column(None, DATE_NAMES.removesuffix(" day dia"), "time")
     parts = [table.column(None, names, "time") for names in _PARTS]
     if date is None and parts[0] and parts[1]:
         return [str(name) for name in parts[: [*parts, None].index(None)]]
-    dated = (name for name, cells in table.cells.items() if cells.head(20).str.match(DATE).any())
+    heads = zip(table.cells, table.cells.head(20).to_numpy().T, strict=True)
+    dated = (name for name, cells in heads if any(map(DATE.match, cells)))
     date = date or next(dated, table.column(None, DATE_NAMES, "time"))
     if date is None:
         raise IntervalError(
@@ -48,11 +46,9 @@ def read_times(
     parts = [table.cells[name].astype(str) for name in names]
     if len(parts) > 2 or (len(parts) == 2 and parts[0].str.len().max() == 4):
         text = parts[0]
-        for mark, part in zip(
-            "-- ::", [*parts[1:], *[pd.Series("1", text.index)] * (len(parts) == 2)], strict=False
-        ):
+        for mark, part in zip("-- ::", parts[1:], strict=False):
             text = text + mark + part.str.zfill(2)
-        text = text + ":00" * (len(parts) == 4)
+        text = text + {2: "-01", 4: ":00"}.get(len(parts), "")  # the day, or the minutes
     elif len(parts) == 2:
         text = (parts[0] + " " + _clock(parts[1])).str.strip()
     else:
@@ -69,17 +65,16 @@ def read_times(
             f"{' and '.join(map(repr, names))}, which is not a date. Correct it, or pass the right "
             "time= or date_format=, such as '%d/%m/%Y %H:%M'."
         )
-    if (
-        zone is not None
-        and (text.str.len() <= 10).all()
-        and len(names) in (1, 3)
-        and not text.str.fullmatch(r"\d{10}").any()
-    ):
+    if zone and len(names) in (1, 3) and all(map(_is_date_alone, distinct)):
         raise IntervalError(
             "timezone= is for clock times, and this table has only dates. Say at what hour in UTC "
             "its days begin with day_start=."
         )
     return stamps[~footer]
+
+
+def _is_date_alone(stamp: str) -> bool:
+    return len(stamp) < 10 or (len(stamp) == 10 and not stamp.isdigit())
 
 
 def _clock(cells: pd.Series) -> pd.Series:
@@ -95,21 +90,19 @@ def _parse(text: pd.Series, date_format: str | None, zone: str | None, source: s
     text = text.str.replace(r"\s*\b(UTC|GMT)$", "Z", regex=True)
     midnight = text.str.contains(r"[ T]24:00")
     text = text.str.replace(r"([ T])24:00", r"\g<1>00:00", regex=True)
-    options: dict[str, Any] = {"format": date_format}
     if date_format is None:
         text = text.str.replace(r"^(\d{8})(\d\d)$", r"\1T\2", regex=True)
         text = text.str.replace(r"^(\d{8})(\d{4}|\d{6})$", r"\1T\2", regex=True)
         text = text.str.replace(r"^(\d{4})(\d\d)$", r"\1-\2", regex=True)
         text = text.where(text.str.contains(r"\d{4}") | text.str.match(DATE), "")
-        text = text.mask(
-            text.str.fullmatch(r"\d{5}(\.\d*)?|\d{9,}"), ""
-        )  # days or seconds since when?
+        counts = text.str.fullmatch(r"\d{5}(\.\d*)?|\d{9,}")  # days or seconds since when?
+        text = text.mask(counts, "")
         text = _year_first(text, source)
-        iso = pd.to_datetime(text, format="ISO8601", errors="coerce", utc=True).notna() | (
-            text == ""
-        )
-        options = {"format": "ISO8601" if iso.all() else "mixed"}
-    stamps = pd.to_datetime(text, errors="coerce", utc=True, **options).dt.tz_localize(None)
+        iso = pd.to_datetime(text[text != ""], format="ISO8601", errors="coerce", utc=True)
+        date_format = "ISO8601" if iso.notna().all() else "mixed"
+    stamps = pd.to_datetime(text, format=date_format, errors="coerce", utc=True).dt.tz_localize(
+        None
+    )
     stamps += pd.to_timedelta(midnight.astype(int), "D")
     local = ~text.str.contains(r"\d:\d\d(?::[\d.]+)?\s*(?:Z|[-+]\d\d(?::?\d\d)?)$")
     if zone is not None and local.any():
@@ -133,11 +126,8 @@ def _year_first(text: pd.Series, source: str) -> pd.Series:
             "date_format='%d/%m/%Y'."
         )
     day, month = (parts[0], parts[1]) if day_first else (parts[1], parts[0])
-    return (
-        (parts[2] + "-" + month.str.zfill(2) + "-" + day.str.zfill(2) + parts[3])
-        .reindex(text.index)
-        .fillna(text)
-    )
+    rewritten = parts[2] + "-" + month.str.zfill(2) + "-" + day.str.zfill(2) + parts[3]
+    return rewritten.reindex(text.index).fillna(text)
 
 
 def _to_utc(stamps: pd.Series, zone: str) -> pd.Series:

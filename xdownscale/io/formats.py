@@ -1,6 +1,8 @@
 """Tells a file's format from its first bytes, and opens it lazily through xarray's back ends."""
 
 import atexit
+import bz2
+import gzip
 import math
 import re
 import shutil
@@ -9,6 +11,7 @@ import warnings
 import zipfile
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -30,7 +33,10 @@ _SIGNATURES = {
     b"MM\0+": "raster",
     b"<VRTDataset": "raster",
     b"PK\3\4": "zip",
+    b"\x1f\x8b": "gzip",
+    b"BZh": "bzip2",
 }
+_DECOMPRESSORS: dict[str, Any] = {"gzip": gzip.open, "bzip2": bz2.open}
 _RASTER_SUFFIXES = (".asc", ".hgt", ".bil", ".img")
 _COMPANIONS = re.compile(
     r"(?i)\.(idx|index|xml|txt|md|json|png|pdf|prj|tfw|hdr|ovr|md5|sha256)$|^thumbs.db$|^desktop.ini$"
@@ -38,23 +44,23 @@ _COMPANIONS = re.compile(
 
 
 def kind_of(path: Path) -> str:
-    """One of netcdf3, hdf5, grib, raster, zarr, zip and folder."""
+    """One of netcdf3, hdf5, grib, raster, zarr, zip, gzip, bzip2 and folder."""
     if path.is_dir():
         is_zarr = any((path / name).exists() for name in ("zarr.json", ".zgroup"))
         return "zarr" if is_zarr else "folder"
     with path.open("rb") as file:
-        head = file.read(256)
+        head = file.read(4096)
     for signature, kind in _SIGNATURES.items():
         if head.startswith(signature):
             return kind
     if path.suffix.lower() in _RASTER_SUFFIXES:
         return "raster"
-    if b"GRIB" in head:  # a bulletin's heading may come first
+    if re.search(rb"(?s)GRIB.{3}[\x01\x02]", head):  # a bulletin's heading may come first
         return "grib"
     raise InputError(
         f"{path} {f'begins with {head[:40]!r}' if head else 'is empty'}; expected NetCDF, HDF5, "
-        "GRIB, GeoTIFF, Zarr or a zip of them. If it is a failed download, fetch it again; unpack "
-        "other archives first; read tables with xd.read_stations."
+        "GRIB, GeoTIFF or Zarr, or a zip, gzip or bzip2 of them. If it is a failed download, fetch "
+        "it again; unpack other archives first; read tables with xd.read_stations."
     )
 
 
@@ -66,6 +72,8 @@ def data_files(paths: list[Path]) -> Iterator[tuple[Path, str]]:
         kind = kind_of(path)
         if kind == "zip":
             yield from data_files([unzip(path)])
+        elif kind in _DECOMPRESSORS:
+            yield from data_files([_decompress(path, kind)])
         elif kind == "folder":
             yield from data_files(contents(path))
         else:
@@ -94,21 +102,40 @@ def reading(path: Path) -> Iterator[None]:
 
 
 def unzip(path: Path) -> Path:
-    """Unpack an archive to a temporary folder, which lasts as long as the process."""
+    """Unpack an archive to a temporary folder."""
     with reading(path), zipfile.ZipFile(path) as archive:
-        size = sum(member.file_size for member in archive.infolist())
-        if size > shutil.disk_usage(tempfile.gettempdir()).free:
-            raise TooLargeError(
-                f"{path} unpacks to {size / 1e9:.1f} GB, more than is free in "
-                f"{tempfile.gettempdir()}. Unpack it elsewhere, or set TMPDIR."
-            )
-        folder = tempfile.mkdtemp(prefix="xdownscale-")
-        atexit.register(shutil.rmtree, folder, ignore_errors=True)
+        _require_room(sum(member.file_size for member in archive.infolist()), path)
+        folder = _scratch_folder()
         for member in archive.infolist():  # GDAL finds a file's companions only in one case
             stem, dot, suffix = member.filename.rpartition(".")
             if suffix.isalnum() and dot:
                 member.filename = f"{stem}.{suffix.lower()}"
             archive.extract(member, folder)
+    return folder
+
+
+def _decompress(path: Path, kind: str) -> Path:
+    """A plain copy of a compressed file, as DWD's, MRMS's and CHIRPS's are."""
+    plain = _scratch_folder() / path.stem
+    with reading(path), _DECOMPRESSORS[kind](path) as source, plain.open("wb") as copy:
+        while block := source.read(1 << 24):
+            _require_room(len(block), path)
+            copy.write(block)
+    return plain
+
+
+def _require_room(size: int, path: Path) -> None:
+    if size > (free := shutil.disk_usage(tempfile.gettempdir()).free):
+        raise TooLargeError(
+            f"{path} unpacks to more than the {free / 1e9:.1f} GB that are free in "
+            f"{tempfile.gettempdir()}. Unpack it elsewhere, or set TMPDIR."
+        )
+
+
+def _scratch_folder() -> Path:
+    """A temporary folder that lasts as long as the process, since its files are read lazily."""
+    folder = tempfile.mkdtemp(prefix="xdownscale-")
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
     return Path(folder)
 
 
@@ -131,10 +158,16 @@ def open_file(path: Path, kind: str, group: str | None) -> xr.Dataset:
     return data
 
 
-def _decoded(path: Path, **options: object) -> xr.Dataset:
+def _decoded(path: Path, **options: Any) -> xr.Dataset:
     with warnings.catch_warnings():  # both only say that decoding did what is wanted here
         warnings.filterwarnings("ignore", ".*(multiple fill values|Unable to decode time axis)")
-        return xr.open_dataset(path, cache=False, decode_timedelta=False, **options)  # type: ignore[arg-type]
+        read = partial(xr.open_dataset, path, cache=False, decode_timedelta=False, **options)
+        try:
+            return read()
+        except ValueError as error:
+            if not re.search("(month|year)s? since", str(error)):
+                raise
+            return read(decode_times=False)  # providers.cf reads these
 
 
 def _only_group(path: Path) -> str:

@@ -64,14 +64,12 @@ def open_grib(paths: list[Path], wanted: Callable[[str], bool], init_time: Any) 
     grids: dict[str, GribGrid] = {}
     parts = []
     for name in [name for name in variables if wanted(name)] or list(variables)[:1]:
-        kept = _one_span(variables[name])
-        for message in kept:
+        on_grid = defaultdict(list)
+        for message in _one_span(variables[name]):
             if message.grid not in grids:
                 with grib_field(message.path, message.place) as keys:
                     grids[message.grid] = read_grid(keys)
-        on_grid = defaultdict(list)
-        for message in kept:
-            on_grid[_grid_corners(grids[message.grid])].append(message)
+            on_grid[grids[message.grid].corners].append(message)
         parts += [_variable(group, grids, series=series) for group in on_grid.values()]
     return parts
 
@@ -85,12 +83,6 @@ def _scan(path: Path, seen: dict[Any, Any]) -> list[_Message]:
                 messages.append(_Message(field, path, place, keys("md5GridSection")))
     require_whole_grib(path)
     return messages
-
-
-def _grid_corners(grid: GribGrid) -> tuple[Any, ...]:
-    """What two grids share if they are one, though the editions round positions differently."""
-    ends = [side.values.flat[end] for side in grid.coords.values() for end in (0, -1)]
-    return *grid.sizes.values(), *(round(float(end), 2) % 360 for end in ends)
 
 
 def _one_span(messages: list[_Message]) -> list[_Message]:
@@ -112,9 +104,9 @@ def _variable(messages: list[_Message], grids: dict[str, GribGrid], *, series: b
     # A value is stamped at the end of its period, but a month on its first day.
     lead = start if all(field.is_months for field in fields) and not _run_on(fields) else end
     labels = {
-        "init_time": (init * (not series) * 10**9).astype("M8[ns]"),
+        "init_time": times.dates(0 * init if series else init),
         "member": np.array([field.member or 0 for field in fields]),
-        along: ((lead + init * series) * 10**9).astype("M8[ns]" if series else "m8[ns]"),
+        along: times.dates(init + lead) if series else times.timedeltas(lead),
         first.surface: np.array([field.level for field in fields]),
     }
     coords, places = dict(grid.coords), {}

@@ -1,6 +1,7 @@
 """Puts the values of a GRIB field on rows and columns, at the positions that ecCodes gives."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import xarray as xr
@@ -34,6 +35,12 @@ class GribGrid:
     nearest: Array | None = None
     neighbour: Array | None = None
     weight: Array | None = None
+
+    @cached_property
+    def corners(self) -> tuple[float, ...]:
+        """What two grids share if they are one, though the editions round positions differently."""
+        ends = [side.values.flat[end] for side in self.coords.values() for end in (0, -1)]
+        return *self.sizes.values(), *(round(float(end), 2) % 360 for end in ends)
 
     def place(self, values: Array, *, smooth: bool) -> Array:
         """A field's stored values on the grid. Only ``smooth`` fields are interpolated."""

@@ -81,7 +81,8 @@ class GribKeys:
         """An array in the order of storage, with NaN where there is no data."""
         self.eccodes.codes_set(self.handle, "missingValue", _NO_DATA)
         values = self.eccodes.codes_get_array(self.handle, key, float)
-        return np.where(values == _NO_DATA, np.nan, values)
+        values[values == _NO_DATA] = np.nan
+        return values
 
 
 @contextmanager
@@ -120,8 +121,7 @@ def grib_field(path: Path, place: Place) -> Iterator[GribKeys]:
     with _LOCK, reading(path), path.open("rb", buffering=0) as file:
         file.seek(place[0])
         content = file.read(place[2])
-        is_alone = content[7:8] == b"\1" or int.from_bytes(content[8:16]) == len(content)
-        if is_alone and content.startswith(b"GRIB") and content.endswith(b"7777"):
+        if is_one_message(content):
             handle = eccodes.codes_new_from_message(content)  # quicker than splitting it
             try:
                 yield GribKeys(handle)
@@ -134,6 +134,12 @@ def grib_field(path: Path, place: Place) -> Iterator[GribKeys]:
                 yield keys
                 return
         raise EOFError("it has become shorter since it was opened")
+
+
+def is_one_message(content: bytes) -> bool:
+    """Whether bytes are one GRIB message, from its start to its end."""
+    as_stated = content[7:8] == b"\1" or int.from_bytes(content[8:16]) == len(content)
+    return as_stated and content.startswith(b"GRIB") and content.endswith(b"7777")
 
 
 def require_whole_grib(path: Path) -> None:

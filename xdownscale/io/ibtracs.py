@@ -11,9 +11,10 @@ from xdownscale.cyclones.geometry import continuous
 from xdownscale.cyclones.tracks import ATTRS
 from xdownscale.errors import InputError, choices
 from xdownscale.fields.conventions import add_cf_metadata
+from xdownscale.fields.units import parse
 from xdownscale.io.paths import Source, find_paths
 
-KNOT = 1852 / 3600  # m/s
+_KNOT = parse("kt").scale  # m/s
 _NEEDED = ("sid", "name", "iso_time", "nature", "track_type", "lat", "lon")
 
 
@@ -71,7 +72,7 @@ def read_ibtracs(
     for track in read["lon"]:
         track[:] = continuous(track, -180)
     read["msl"] = 100 * np.where(own[:, None], read[numbers[0]], read[numbers[-2]])
-    read["wind"] = KNOT * np.where(own[:, None], read[numbers[1]], read[numbers[-1]])
+    read["wind"] = _KNOT * np.where(own[:, None], read[numbers[1]], read[numbers[-1]])
     dims = ("storm", "fix")
     fields = {name: (dims, read[name], attrs) for name, attrs in ATTRS.items() if name in read}
     fields["nature"] = dims, spread(table["nature"].to_numpy(str), ""), {"long_name": "storm type"}

@@ -10,7 +10,7 @@ import xarray as xr
 from xdownscale.errors import GridError, InputError, IntervalError, MissingVariableError, choices
 from xdownscale.fields import times
 from xdownscale.fields.conventions import add_cf_metadata
-from xdownscale.fields.quantities import QUANTITIES, quantity_of, standard_name
+from xdownscale.fields.quantities import is_on_levels, quantity_of, standard_name
 from xdownscale.fields.times import Duration
 from xdownscale.io import combining, formats
 from xdownscale.io.grib import open_grib
@@ -38,8 +38,9 @@ def open_dataset(
     """Open one file or many, lazily, in the standard form.
 
     The format is told from the contents: NetCDF, HDF5, GRIB, GeoTIFF, Zarr, FourCastNet's
-    consolidated HDF5, or a zip of them. Files are joined along time, run, member and level, and
-    their variables merged; a time that two files hold is refused. Nothing is written beside them.
+    consolidated HDF5, or a zip, gzip or bzip2 of them. Files are joined along time, run, member
+    and level, and their variables merged; a time that two files hold is refused. Nothing is
+    written beside them.
 
     Parameters
     ----------
@@ -100,16 +101,13 @@ def open_dataset(
             )
         )
     result = in_order(combining.merge([part for part in groups if part.data_vars] or groups[:1]))
-    if len(parts) > 1:  # one file's packing cannot hold the range of the others
-        result = _unpacked(result)
     if absent := [name for name in only or () if name not in result.variables]:
         raise MissingVariableError(
             f"variables= asks for {absent[0]!r}, which is no known quantity of the files. "
             f"{choices(absent[0], taken)} Say what other variables are with names=."
         )
-    return add_cf_metadata(
-        result if time is None else _at_time([result], time)[0], result.attrs, None
-    )
+    result = result if time is None else _at_time([result], time)[0]
+    return add_cf_metadata(result, result.attrs, None)
 
 
 def _open_parts(
@@ -122,13 +120,11 @@ def _open_parts(
     dated: bool,
 ) -> list[xr.Dataset]:
     files = list(formats.data_files(find_paths(paths)))
-    parts = [
-        formats.lazily(
-            label_channels(formats.open_file(path, kind, group), path, dated=dated), path, group
-        )
-        for path, kind in files
-        if kind != "grib"
-    ]
+    parts = []
+    for path, kind in files:
+        if kind != "grib":
+            data = label_channels(formats.open_file(path, kind, group), path, dated=dated)
+            parts.append(formats.lazily(data, path, group))
     if grib := [path for path, kind in files if kind == "grib"]:
         parts += open_grib(grib, partial(_may_be_wanted, only, names), init_time)
     if not parts:
@@ -158,17 +154,13 @@ def _undated_series(parts: list[xr.Dataset]) -> xr.Dataset:
 def _records(parts: list[xr.Dataset], names: Mapping[str, str], init_time: Any) -> list[xr.Dataset]:
     parts = [arrange(part, names, init_time, None) for part in parts]
     # ERA5 calls the ground `z` too, and NCEP calls the 2 m temperature `air` too.
-    upper = {
-        key for part in parts for key, array in part.data_vars.items() if "level" in array.dims
-    }
+    upper = {key for part in parts for key in part if "level" in part.variables[key].dims}
     for number, part in enumerate(parts):
         if shared := [key for key in upper & set(part.data_vars) if "level" not in part[key].dims]:
             found = recognise(part, {})
             moves = {key: found.get(key, f"{key}_surface") for key in shared}
-            aloft = {
-                key for key, new in moves.items() if new in QUANTITIES and QUANTITIES[new].on_levels
-            }
-            parts[number] = part.rename_vars({k: new for k, new in moves.items() if k not in aloft})
+            moves = {key: new for key, new in moves.items() if not is_on_levels(new)}
+            parts[number] = part.rename_vars(moves)
     return combining.records(parts)
 
 
@@ -180,10 +172,8 @@ def _at_time(parts: Iterable[xr.Dataset], time: Any) -> list[xr.Dataset]:
         if stamps is None or stamps.ndim > 1:
             raise IntervalError("time= needs one series or one forecast. Select with .sel instead.")
         seen += [stamps.values.min(), stamps.values.max()]
-        rows = np.flatnonzero(
-            times.seconds(stamps) == times.seconds(times.parse_date(time, stamps))
-        )
-        if rows.size:
+        wanted = times.seconds(times.parse_date(time, stamps))
+        if (rows := np.flatnonzero(times.seconds(stamps) == wanted)).size:
             kept.append(part.isel(dict.fromkeys(stamps.dims, rows)))
     if not kept:
         raise IntervalError(
@@ -191,12 +181,3 @@ def _at_time(parts: Iterable[xr.Dataset], time: Any) -> list[xr.Dataset]:
             f"{str(max(seen))[:16]}."
         )
     return kept
-
-
-def _unpacked(data: xr.Dataset) -> xr.Dataset:
-    """The data without the integers that its first file was packed in."""
-    data = data.copy()
-    for variable in data.data_vars.variables.values():
-        if {"scale_factor", "add_offset"} & set(variable.encoding):
-            variable.encoding = {}
-    return data

@@ -4,6 +4,7 @@ import glob
 from collections.abc import Iterable
 from os import PathLike
 from pathlib import Path
+from typing import cast
 
 from xdownscale.errors import InputError, MissingFileError
 
@@ -13,9 +14,8 @@ Source = str | PathLike[str]
 def find_paths(sources: Source | Iterable[Source]) -> list[Path]:
     """Each file once, in the order given; a pattern's matches are sorted."""
     found: list[Path] = []
-    for source in (
-        sources if isinstance(sources, Iterable) and not isinstance(sources, str) else [sources]
-    ):
+    several = isinstance(sources, Iterable) and not isinstance(sources, str)
+    for source in cast(Iterable[object], sources if several else [sources]):
         if not isinstance(source, str | PathLike):
             raise InputError(
                 f"Expected a path, but got {type(source).__name__}. For data that is already "

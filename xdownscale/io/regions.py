@@ -1,6 +1,7 @@
 """Reads catchments and districts from GeoJSON, shapefiles and GeoPackages."""
 
 import json
+import warnings
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
@@ -63,7 +64,12 @@ def read_regions(
             f"Cannot read shapes from {source} ({error}). Expected a whole GeoJSON file, shapefile "
             "or GeoPackage, with a number for every vertex."
         ) from error
+    blank = [number for number, (_, shape) in enumerate(features, 1) if shape is None]
     features = [(properties, shape) for properties, shape in features if shape is not None]
+    if blank and features:
+        warnings.warn(
+            f"The features {blank} of {source} have no shape, and are left out.", stacklevel=2
+        )
     no_polygons = InputError(
         f"{source} has no shapes, or some are points or lines. Expected polygons."
     )

@@ -3,6 +3,7 @@
 import re
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -22,10 +23,18 @@ from xdownscale.fields.quantities import (
 from xdownscale.fields.times import Duration
 from xdownscale.fields.units import conversion, parse, value_in
 from xdownscale.grids.grid import Grid
-from xdownscale.io import text_tables
 from xdownscale.io.date_columns import read_times, time_columns
 from xdownscale.io.paths import Source, find_paths, one_path
-from xdownscale.io.text_tables import TextTable, key, split_units
+from xdownscale.io.text_tables import (
+    BLANKS,
+    TextTable,
+    from_frame,
+    is_number,
+    is_unit,
+    key,
+    read_table,
+    split_units,
+)
 from xdownscale.ops.standardize import standardize
 
 _STATION = "stationid staid stationsid station stationcode site siteid id code stationname name stn"
@@ -113,20 +122,16 @@ def read_stations(
     array([91.4, 20. ])
     """
     if isinstance(paths, pd.DataFrame):
-        found = {"station": text_tables.from_frame(paths)}
+        found = [("station", from_frame(paths))]
     else:
-        found = {
-            str(path): text_tables.read_table(
-                path, encoding=encoding, sep=sep, decimal=decimal, columns=columns
-            )
-            for path in find_paths(paths)
-        }
+        read = partial(read_table, encoding=encoding, sep=sep, decimal=decimal, columns=columns)
+        found = [(path.stem, read(path)) for path in find_paths(paths)]
     codes = [missing] if isinstance(missing, str | int | float) else list(missing)
     reader = _Reader(dict(names or {}), variable, station, pivot, codes)
-    for source, table in found.items():
+    for name, table in found:
         used = time_columns(table, time)
         stamps = read_times(table, used, date_format, timezone)
-        reader.add(table, stamps, used, re.sub(r".*[/\\]|\.\w+$", "", source))
+        reader.add(table, stamps, used, name)
     data = reader.dataset()
     places = reader.places if positions is None else _given_places(positions, data, encoding, codes)
     data, names, units = _labelled(_placed(data, places), names or {}, units)
@@ -170,7 +175,7 @@ def _labelled(
 
 def _rules_out(unit: str | None, quantity: Quantity) -> bool:
     """Whether a known unit measures something other than the quantity, or its rate."""
-    if not unit or not text_tables.is_unit(unit):
+    if not unit or not is_unit(unit):
         return False
     found, wanted = parse(unit), parse(quantity.units)
     return not any(conversion(each, wanted) for each in (found, found.times_seconds()))
@@ -198,30 +203,24 @@ class _Reader:
         cells = table.cells.loc[stamps.index]
         label = table.column(self.station, _STATION, "station")
         stations = pd.Series(default, cells.index) if label is None else cells[label]
-        if (stations == "").any():
-            raise InputError(
-                f"Line {(stations == '').idxmax()} of {table.source} names no station."
-            )
+        if (blank := stations == "").any():
+            raise InputError(f"Line {blank.idxmax()} of {table.source} names no station.")
         place = _place_columns(table)
         if label is None and self.variable is not None:  # a gauge may be called "Alt" or "Long"
             place = {name: at for name, at in place.items() if cells[at].nunique() == 1}
-        self.places.append(
-            _first_places(table, place, stations, self.missing)
-            if place
-            else _noted_place(table, stations, self.missing)
-        )
-        rest = [name for name in cells if name not in ("", *used, label, *place.values())]
+        if place:
+            self.places.append(_first_places(table, place, stations, self.missing))
+        else:
+            self.places.append(_noted_place(table, stations, self.missing))
+        taken = {"", *used, label, *place.values()}
+        rest = [name for name in cells.columns.tolist() if name not in taken]
         element, value = self.pivot or (None, None)
-        element, value = (
-            table.column(element, _ELEMENT, "pivot"),
-            table.column(value, "value datavalue", "pivot"),
-        )
+        element = table.column(element, _ELEMENT, "pivot")
+        value = table.column(value, "value datavalue", "pivot")
         rows = pd.DataFrame({"time": stamps, "station": stations})
         if element is not None and value is not None:
-            unit = table.column(None, "unit units", "units")
-            for (name, *stated), part in cells.groupby(
-                [element, *filter(None, [unit])], sort=False
-            ):
+            labels = [element, *filter(None, [table.column(None, "unit units", "units")])]
+            for (name, *stated), part in cells.groupby(labels, sort=False):
                 self._keep(table, str(name), "".join(stated) or None, part[[value]], rows)
         elif self.variable is None:
             for heading in rest:
@@ -243,12 +242,10 @@ class _Reader:
         """Take in a column for each station. Only a heading can say that one holds remarks."""
         by_unit: dict[str | None, dict[str, str]] = {}
         for heading in cells:
-            if _REMARKS.fullmatch(key(heading)) and not any(
-                map(text_tables.is_number, cells[heading])
-            ):
+            if _REMARKS.fullmatch(key(heading)) and not any(map(is_number, cells[heading])):
                 continue
             station, unit = split_units(heading)
-            station, unit = (station, unit) if text_tables.is_unit(unit) else (heading, None)
+            station, unit = (station, unit) if is_unit(unit) else (heading, None)
             by_unit.setdefault(unit, {})[heading] = station
         for unit, stations in by_unit.items():
             self._keep(table, name, unit, cells[list(stations)], rows, list(stations.values()))
@@ -271,13 +268,12 @@ class _Reader:
             known = identify(name)
             if known or name == self.variable or key(name) in self.named:
                 raise
-            filled = [cell for cell in cells.iloc[:, 0] if cell.lower() not in text_tables.BLANKS]
-            if sum(map(text_tables.is_number, filled)) > len(filled) / 2:  # not remarks or flags
+            filled = [cell for cell in cells.iloc[:, 0] if cell.lower() not in BLANKS]
+            if sum(map(is_number, filled)) > len(filled) / 2:  # not remarks or flags
                 warnings.warn(f"The column {name!r} is left out. {error}", stacklevel=4)
             return
-        if unit is None and (
-            noted := re.search(rf"(?m)\b{re.escape(name)}\s*:.* in (.+?)\s*$", notes)
-        ):
+        noted = re.search(rf"(?m)\b{re.escape(name)}\s*:.* in (.+?)\s*$", notes)
+        if unit is None and noted:
             unit = noted[1]
         if self.units.setdefault(name, unit) != unit:
             raise InputError(
@@ -286,24 +282,24 @@ class _Reader:
             )
         rows = rows.loc[cells.index.repeat(cells.shape[1])]
         if stations is not None:
-            rows = rows.assign(station=np.tile(np.array(stations, object), len(cells)))
-        self.values.setdefault(name, []).append(
-            rows.assign(value=values.ravel(), source=table.source)
-        )
+            rows = rows.assign(
+                station=pd.Index(stations)[np.tile(range(len(stations)), len(cells))]
+            )
+        rows = rows.assign(value=values.ravel(), source=table.source)
+        self.values.setdefault(name, []).append(rows)
 
     def dataset(self) -> xr.Dataset:
         """Every variable, with times in order and stations as first met."""
         frames = {name: pd.concat(parts) for name, parts in self.values.items()}
         if not frames:
             raise InputError("The table has no column of numbers beside its dates.")
-        times = pd.DatetimeIndex(
-            np.unique(np.concatenate([f["time"].unique() for f in frames.values()]))
-        )
-        stations = pd.Index(
-            pd.unique(
-                np.concatenate([np.asarray(f["station"].unique(), object) for f in frames.values()])
+        times, stations = (
+            pd.Index(
+                pd.concat([frame[axis].drop_duplicates() for frame in frames.values()]).unique()
             )
+            for axis in ("time", "station")
         )
+        times = times.sort_values()
         require_memory(
             8 * len(frames) * times.size * stations.size,
             f"A table of {times.size:,} different times at {stations.size:,} stations",
@@ -320,9 +316,8 @@ class _Reader:
                     "their column with station= or pivot=; if they are hours, with time=."
                 )
             values = np.full((times.size, stations.size), np.nan)
-            values[times.get_indexer(frame["time"]), stations.get_indexer(frame["station"])] = (
-                frame["value"]
-            )
+            places = times.get_indexer(frame["time"]), stations.get_indexer(frame["station"])
+            values[places] = frame["value"]
             attrs = {"units": self.units[name]} if self.units[name] else {}
             data[name.replace("/", " per ")] = ("time", "station"), values, attrs
         return data
@@ -338,7 +333,7 @@ def _first_places(
 ) -> pd.DataFrame:
     cells = table.cells.loc[stations.index, list(place.values())]
     frame = pd.DataFrame(table.numbers(cells, missing), columns=list(place))
-    if "elevation" in place and text_tables.is_unit(unit := split_units(place["elevation"])[1]):
+    if "elevation" in place and is_unit(unit := split_units(place["elevation"])[1]):
         frame["elevation"] *= value_in(f"1 {unit}", "m")
     return frame.set_axis(stations.to_numpy())
 
@@ -349,9 +344,7 @@ def _noted_place(table: TextTable, stations: pd.Series, missing: list[Any]) -> p
         re.split(r"\s*[:=][\s;,]*|\t", "\t".join(row).strip("#\t ").replace(":\t", ":"), maxsplit=1)
         for row in table.notes
     ]
-    noted = {
-        key(pair[0]): pair[1] for pair in pairs if len(pair) == 2 and text_tables.is_number(pair[1])
-    }
+    noted = {key(pair[0]): pair[1] for pair in pairs if len(pair) == 2 and is_number(pair[1])}
     place = {
         name: [float(noted[word].replace(",", "."))]
         for name, usual in _PLACE.items()
@@ -369,18 +362,15 @@ def _given_places(
     if isinstance(positions, tuple | list) and len(stations) == 1:
         positions = {stations[0]: positions}
     if isinstance(positions, Mapping):
-        frame = pd.DataFrame(
-            {str(k): dict(zip(_PLACE, v, strict=False)) for k, v in positions.items()}
-        ).T
+        rows = {str(name): dict(zip(_PLACE, at, strict=False)) for name, at in positions.items()}
+        frame = pd.DataFrame.from_dict(rows, "index")
     else:
-        if isinstance(positions, pd.DataFrame):
-            table = text_tables.from_frame(
-                positions.rename_axis(positions.index.name or "station")
-                if not pd.api.types.is_integer_dtype(positions.index)
-                else positions
-            )
+        if not isinstance(positions, pd.DataFrame):
+            table = read_table(one_path(positions), encoding=encoding)
+        elif pd.api.types.is_integer_dtype(positions.index):
+            table = from_frame(positions)
         else:
-            table = text_tables.read_table(one_path(positions), encoding=encoding)
+            table = from_frame(positions.rename_axis(positions.index.name or "station"))
         label = max(table.cells, key=lambda name: table.cells[name].isin(stations).sum())
         frame = _first_places(table, _place_columns(table), table.cells[label], missing)
     if not {"lat", "lon"} <= set(frame):

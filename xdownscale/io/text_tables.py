@@ -18,6 +18,11 @@ from xdownscale.fields.units import is_usual, parse
 
 BLANKS = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "--", "---", "\u2013", "\u2014"}
 _NUMBER = re.compile(r"[-+\u2212]?[.,]?\d[\d.,]*(?:[eE][-+]?\d+)?")
+# A mark that has not three digits after it, or only a zero before it, cannot part thousands.
+_SURELY_DECIMAL = {
+    mark: f"[-+\u2212]?(?:[0-9.,\\s]*\\d)?[{mark}](?:\\d{{1,2}}|\\d{{4,}})|[-+]?0?[{mark}]\\d+"
+    for mark in ",."
+}
 DATE = re.compile(
     r"\d{1,4}[-/. ]+(\d\d?|[A-Za-z]{3,9})[-/., ]+\d{1,4}|[A-Za-z]{3,9}\.? \d\d?,? \d{4}"
 )
@@ -57,20 +62,15 @@ class TextTable:
         blanks = BLANKS | {code.lower() for code in missing if isinstance(code, str)}
         where, distinct = pd.factorize(cells.to_numpy().ravel())
         text = pd.Series(distinct, dtype=str).str.replace("\u2212", "-")
-        text = text.mask(text.str.lower().isin(blanks)).str.replace(
-            r"(?<=\d)[\s'\u2019](?=\d{3})", "", regex=True
-        )
-        decimal = self._decimal(text.dropna())
-        thousands = re.escape(",."[decimal == ","])
-        grouped = text.str.fullmatch(
-            rf"[-+]?[1-9]\d{{0,2}}({thousands}\d{{3}})+({re.escape(decimal)}\d*)?", na=False
-        )
-        plain = text.mask(grouped, text.str.replace(thousands, "", regex=True))
-        values = pd.to_numeric(
-            plain.str.translate(str.maketrans(",.", ".,")) if decimal == "," else plain,
-            errors="coerce",
-        )
-        if (bad := (~np.isfinite(values.astype(float)) & text.notna()).to_numpy()[where]).any():
+        text = text.mask(text.str.lower().isin(blanks))
+        text = text.str.replace(r"(?<=\d)[\s'\u2019](?=\d{3})", "", regex=True)  # 1 234 and 1'234
+        decimal, thousands = (",", r"\.") if self._decimal(text.dropna()) == "," else (r"\.", ",")
+        grouped = rf"[-+]?[1-9]\d{{0,2}}({thousands}\d{{3}})+({decimal}\d*)?"
+        ungrouped = text.str.replace(thousands, "", regex=True)
+        plain = text.mask(text.str.fullmatch(grouped, na=False), ungrouped)
+        plain = plain.str.translate(str.maketrans(",.", ".,")) if decimal == "," else plain
+        values = pd.to_numeric(plain, errors="coerce").astype(float)
+        if (bad := (~np.isfinite(values) & text.notna()).to_numpy()[where]).any():
             row, column = np.unravel_index(bad.argmax(), cells.shape)
             cell = cells.iloc[row, column]
             raise InputError(
@@ -78,21 +78,16 @@ class TextTable:
                 f"{cells.columns[column]!r}, which is not a number. Correct it; or if it stands "
                 f"for no data, pass missing={cell!r}."
             )
-        values = values.astype(float).mask(
-            values.isin([c for c in missing if not isinstance(c, str)])
-        )
+        values = values.mask(values.isin([code for code in missing if not isinstance(code, str)]))
         return values.to_numpy()[where].reshape(cells.shape)
 
     def _decimal(self, text: pd.Series) -> str:
         """The decimal mark: the one that the table uses where it cannot mark thousands."""
         if self.decimal is None:
             every = pd.Series(pd.unique(self.cells.to_numpy().ravel()), dtype=str)
-            sure = r"[-+\u2212]?(?:[\d.,\s]*\d)?{0}(?:\d{{1,2}}|\d{{4,}})|[-+]?0?{0}\d+".replace(
-                r"\u2212", "\u2212"
-            )
             every = every[~every.str.match(DATE)]
             marks = [
-                mark for mark in ",." if every.str.fullmatch(sure.format(re.escape(mark))).any()
+                mark for mark, sure in _SURELY_DECIMAL.items() if every.str.fullmatch(sure).any()
             ]
             self.decimal = marks[0] if len(marks) == 1 else "." if marks else ""
         if self.decimal:
@@ -130,9 +125,8 @@ def is_unit(text: str | None) -> bool:
 
 def from_frame(frame: pd.DataFrame) -> TextTable:
     """A DataFrame as a table; a labelled index counts as columns."""
-    if not isinstance(frame.index, pd.RangeIndex) and (
-        frame.index.name or isinstance(frame.index, pd.DatetimeIndex | pd.MultiIndex)
-    ):
+    labelled = frame.index.name or isinstance(frame.index, pd.DatetimeIndex | pd.MultiIndex)
+    if labelled and not isinstance(frame.index, pd.RangeIndex):
         frame = frame.reset_index(names=[name or "time" for name in frame.index.names])
     text = frame.astype(str).to_numpy(object)
     cells = np.where(frame.isna().to_numpy(bool), "", text)
@@ -161,13 +155,10 @@ def read_table(
     cells = _cells(lines, sep, path)
     rows = list(zip(cells.index, map(_trimmed, cells.head(500).to_numpy()), strict=False))
     first = 0 if columns is not None else _header(rows, cells, path) + 1
-    header, notes = (
-        list(columns or rows[first - 1][1]),
-        [row for _, row in rows[: max(first - 1, 0)]],
-    )
-    repeated = (
-        cells.to_numpy()[:, : len(header)] == np.array(header[: cells.shape[1]], object)
-    ).all(1)
+    header = list(columns or rows[first - 1][1])
+    notes = [row for _, row in rows[: max(first - 1, 0)]]
+    headings = np.array(header[: cells.shape[1]], object)
+    repeated = (cells.to_numpy()[:, : len(header)] == headings).all(1)
     if first < len(rows) and _are_units(rows[first][1]):
         units, first = rows[first][1] + [""] * len(header), first + 1
         header = [_with_unit(*pair, path) for pair in zip(header, units, strict=False)]
@@ -175,26 +166,29 @@ def read_table(
     cells = cells[~(repeated | comments)].loc[rows[first - 1][0] + 1 if first else 0 :]
     if cells.empty:
         raise InputError(f"{path} has no rows under its header.")
-    overfull = (cells.iloc[:, len(header) :] != "").any(axis=1)
-    last = cells.index[-1] == len(lines) and _is_value(cells.iloc[-1, 0]) and len(cells) > 1
-    cut_off = (
-        last and sep != " " and lines[-1].count(sep) < min(lines[-2].count(sep), len(header) - 1)
-    )
-    if overfull.any() or cut_off:
-        line = overfull.idxmax() if overfull.any() else len(lines)
-        raise InputError(
-            f"Line {line} of {path} has {len(_trimmed(cells.loc[line]))} cells under {len(header)} "
-            "headings. Check that the file is whole, and that no value holds the separator; or "
-            "pass sep=."
-        )
-    cells = cells.reindex(columns=range(len(header)), fill_value="")
-    cells = cells.set_axis(header, axis=1).loc[
-        :, (np.array(header) != "") | (cells != "").any().to_numpy()
-    ]
+    _require_whole_rows(cells, lines, len(header), sep, path)
+    cells = cells.reindex(columns=range(len(header)), fill_value="").set_axis(header, axis=1)
+    cells = cells.loc[:, (np.array(header) != "") | (cells.to_numpy() != "").any(0)]
     if cells.columns.has_duplicates:
         twice = cells.columns[cells.columns.duplicated()][0]
         raise InputError(f"{path} has two columns headed {twice!r}. Rename one.")
     return TextTable(str(path), cells, notes, decimal, sep)
+
+
+def _require_whole_rows(
+    cells: pd.DataFrame, lines: list[str], width: int, sep: str, path: Path
+) -> None:
+    """Refuse a row with more cells than there are headings, and a last row that is cut off."""
+    overfull = (cells.iloc[:, width:] != "").any(axis=1)
+    last = cells.index[-1] == len(lines) and _is_value(cells.iloc[-1, 0]) and len(cells) > 1
+    cut_off = last and sep != " " and lines[-1].count(sep) < min(lines[-2].count(sep), width - 1)
+    if overfull.any() or cut_off:
+        line = overfull.idxmax() if overfull.any() else len(lines)
+        raise InputError(
+            f"Line {line} of {path} has {len(_trimmed(cells.loc[line]))} cells under {width} "
+            "headings. Check that the file is whole, and that no value holds the separator; or "
+            "pass sep=."
+        )
 
 
 def _separator(lines: list[str]) -> str:

@@ -134,6 +134,8 @@ def _time(data: xr.Dataset, init_time: Any) -> xr.Dataset:
     if lead is not None and not ("time" in data.dims and data[lead].dims == ("time",)):
         return _forecast(_rename(data, {lead: "lead_time"}), init_time)
     name = _find(data, _TIMES, among=data.xindexes) or _find(data, _TIMES)
+    if name is None and len(dated := set(cf.dated_dimensions(data)) - set(_STARTS)) == 1:
+        name = dated.pop()
     if name not in (None, "time") and "time" in data.coords:  # such as the start of a run
         data = data.drop_vars("time")
     data = _rename(data, {name: "time"})

@@ -279,12 +279,13 @@ def _standard(
         result = result * float(exact(scale * length))
     elif reader and name != "elevation":
         method, interval = reader.state(name, reader.field(label, variable, quantity))
+    seconds = np.nan if interval is None else np.max(interval[1] - interval[0], initial=0)
     result = values.checked(
         label,
         result,
         variable,
         quantity,
-        seconds=np.nan if interval is None else np.max(interval[1] - interval[0], initial=0),
+        seconds=seconds,
         difference=difference,
         may_differ=not offset and may_be_difference(variable, quantity, differences),
     )
@@ -293,8 +294,10 @@ def _standard(
         # Only a quantity whose daily series are read as means need record being an instant.
         recorded = reader is not None and interval_names(name)[0] in reader.timing.data.coords
         return result, interval if recorded or extremes_of(name) else None
-    if stated_statistic(attrs) != method:
+    if (stated := stated_statistic(attrs)) != method:
         result.attrs["cell_methods"] = f"time: {method}"
+        if quantity.extreme_of and stated == "mean" and seconds > times.DAY:
+            result.attrs["cell_methods"] += " within days time: mean over days"
     return result, interval
 
 

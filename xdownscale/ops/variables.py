@@ -12,10 +12,11 @@ from xdownscale.errors import InputError, MissingVariableError, choices
 from xdownscale.fields import marks, times
 from xdownscale.fields.conventions import LEVEL_ATTRS
 from xdownscale.fields.coverage import coverage_name
-from xdownscale.fields.intervals import interval_names
+from xdownscale.fields.intervals import interval_names, stated_statistic
 from xdownscale.fields.quantities import (
     QUANTITIES,
     at_height,
+    extremes_of,
     flat_name,
     identify,
     is_on_levels,
@@ -60,6 +61,12 @@ def _claim(data: xr.Dataset, key: Hashable, names: Mapping[str, str]) -> tuple[i
     name, variable = str(key), data.variables[key]
     if name in names:
         return 0, names[name]
+    if name in QUANTITIES and marks.is_count(variable):
+        raise InputError(
+            f"{name!r} holds {variable.dtype} values under the labels of "
+            f"{QUANTITIES[name].long_name}, as a comparison or a count does. Give it its own, with "
+            ".drop_attrs(deep=False).rename('days'); or, if it is the quantity, use .astype(float)."
+        )
     if variable.dtype.kind not in "iuf" or (name in names.values() and name not in QUANTITIES):
         return None
     if flat := split_level(name):
@@ -72,8 +79,9 @@ def _claim(data: xr.Dataset, key: Hashable, names: Mapping[str, str]) -> tuple[i
     if "GRIB_typeOfLevel" not in variable.attrs and not marks.is_renamed(name, variable.attrs):
         labels.append((3, str(variable.attrs.get("standard_name", ""))))
     for rank, label in labels:
-        surface = None if layered else identify(label, variable.attrs, on_levels=False)
-        upper = identify(label, variable.attrs, on_levels=True)
+        surface, upper = None if layered else identify(label), identify(label, on_levels=True)
+        if surface and (statistic := stated_statistic(variable.attrs)) in ("minimum", "maximum"):
+            surface = extremes_of(surface).get(statistic, surface)
         if upper and on_pressure:
             return (1 if upper == name else rank), upper
         if upper and height is not None and not layered and upper != "z":

@@ -25,7 +25,7 @@ def one_field(data: xr.Dataset | xr.DataArray, variable: str | None) -> xr.DataA
     names = field_names(dataset) or [str(name) for name in dataset.data_vars]
     name = next(iter(names), None) if variable is None else variable
     if name is not None and name not in dataset:
-        name = identify(name, {}, on_levels=False)
+        name = identify(name)
     if name not in dataset:
         raise MissingVariableError(f"There is no {variable!r} to draw. {choices(variable, names)}")
     return with_terrain(dataset)[name]

@@ -77,8 +77,8 @@ def _interval(field: DeliveredField) -> Offsets:
     if timing.least_gap > DAY and _DAILY.search(text):
         summed = field.is_total and field.is_recomputed and timing.step
         return UNKNOWN if summed else timing.window(DAY)
-    if field.statistic in ("minimum", "maximum") and (timing.step or 0) > DAY:
-        return UNKNOWN  # those of single days are as usual as those of the whole step
+    if (timing.step or 0) > (DAY if field.statistic in ("minimum", "maximum") else 31 * DAY):
+        return UNKNOWN  # a single day's extreme, or one month of each year, is as usual
     if timing.step is None and timing.axis == "time":
         per_day = field.is_rate and re.search(r"\b(day|d)\b", str(field.attrs.get("units")))
         if per_day or (field.statistic != "sum" and not (timing.seconds % DAY).any()):

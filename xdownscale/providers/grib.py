@@ -116,7 +116,7 @@ def cell_methods(found: GribField) -> str | None:
 
 def tell_apart(fields: list[GribField]) -> None:
     """Add suffixes to the names of the fields that share a name, but are different things."""
-    if not any(_quantity(group[0]).family == "tp" for group in _by_name(fields)):
+    if not any(_quantity(group[0]).name == "tp" for group in _by_name(fields)):
         for found in fields:  # seasonal forecasts give rain only as a mean rate
             if found.name in _RAIN_RATES and found.statistic == "mean":
                 found.name = "prate"

@@ -1,6 +1,7 @@
 """Elevation for any box and spacing, from the Copernicus DEM's one-degree tiles."""
 
 import math
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ import xarray as xr
 from xdownscale._support import Array, progress_bar, require
 from xdownscale.checks import require_memory
 from xdownscale.errors import GridError, TooLargeError
-from xdownscale.fields.conventions import LAT_ATTRS, LON_ATTRS, add_cf_metadata
+from xdownscale.fields.conventions import add_cf_metadata
 from xdownscale.fields.quantities import QUANTITIES
 from xdownscale.grids.regions import Region
 from xdownscale.grids.spacing import degrees
@@ -79,25 +80,18 @@ def elevation(region: Any, resolution: float | str = "1 km", *, source: str = "a
     require("rasterio", "sources")
     y = (box.south + box.north) / 2 + (np.arange(rows + 1) - rows / 2) * dy
     x = (box.west + box.east) / 2 + (np.arange(columns + 1) - columns / 2) * dx
-    tiles = _tiles(
-        BUCKETS if source == "aws" else source, y, x, (30, 90) if dy < 2.9 / 3600 else (90,)
-    )
+    models = (30, 90) if dy < 2.9 / 3600 else (90,)
+    tiles = _tiles(BUCKETS if source == "aws" else source, y, x, models)
     heights = np.zeros((rows, columns), np.float32)
     files = fetching.fetch_all(_fetch_tile, tiles, "Elevation")
     with progress_bar(len(tiles), "Averaging") as bar:
         for (_, _, turn), file in zip(tiles, files, strict=True):
             _add_tile(heights, file, y, x - turn)
             bar.update()
-    coords = {
-        "lat": ("lat", (y[1:] + y[:-1]) / 2, LAT_ATTRS),
-        "lon": ("lon", (x[1:] + x[:-1]) / 2, LON_ATTRS),
-    }
-    result = xr.Dataset(
-        {"elevation": (("lat", "lon"), heights, QUANTITIES["elevation"].attrs)}, coords
-    )
-    return add_cf_metadata(
-        result, {"source": _CREDIT}, f"means of {len(tiles)} Copernicus DEM tiles"
-    )
+    result = xr.Dataset(coords={"lat": (y[1:] + y[:-1]) / 2, "lon": (x[1:] + x[:-1]) / 2})
+    result["elevation"] = ("lat", "lon"), heights, QUANTITIES["elevation"].attrs
+    step = f"means of {len(tiles)} Copernicus DEM tiles"
+    return add_cf_metadata(result, {"source": _CREDIT}, step)
 
 
 def _tiles(source: str, y: Array, x: Array, models: tuple[int, ...]) -> list[tuple[str, str, int]]:
@@ -140,9 +134,7 @@ def _tile_names(root: str, folder: str) -> set[str]:
 
 def _check_list(file: Path) -> None:
     names = file.read_text().split()
-    if not names or not all(
-        name.startswith("Copernicus_DSM") and name.endswith("_DEM") for name in names
-    ):
+    if not names or not all(fnmatchcase(name, "Copernicus_DSM*_DEM") for name in names):
         raise ValueError("it is not a list of tiles")
 
 
@@ -172,6 +164,5 @@ def _integrate(values: Array, low: float, high: float, edges: Array) -> tuple[Ar
     index = position.astype(np.intp).clip(max=size - 1)
     running = np.cumsum(values, axis=0, dtype=np.float64)
     below = running[index] - values[index] * (index + 1 - position)[:, None]
-    return np.diff(below, axis=0) * (pixel / (edges[1] - edges[0])), slice(
-        first, first + max(near.size - 1, 0)
-    )
+    cells = slice(first, first + max(near.size - 1, 0))
+    return np.diff(below, axis=0) * (pixel / (edges[1] - edges[0])), cells

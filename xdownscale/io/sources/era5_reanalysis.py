@@ -111,9 +111,7 @@ def era5(
     ]
     store = _Cds(box) if source == "cds" else _Arco(ARCO if source == "arco" else source, box)
     size = sum(4 * _value_count(group, box) * held.size for group, held in wanted)
-    batches = [
-        (group, part) for group, held in wanted if group for part in store.batches(group, held)
-    ]
+    batches = [(own, part) for own, held in wanted if own for part in store.batches(own, held)]
     absent = sum(not (cache_folder() / store.name(*batch)).exists() for batch in batches)
     fetching.require_room(size * absent / len(batches), "This much of ERA5")
     files: dict[tuple[str, ...], list[Path]] = {}
@@ -123,12 +121,10 @@ def era5(
             bar.update()
     parts = []
     for held, paths in files.items():
+        data = open_dataset(paths, accumulation="1h")
         if list(held) == amounts:
-            data = _totals(open_dataset(paths, accumulation="1h"), amounts, stamps, length)
-        elif list(held) == fixed:
-            data = open_dataset(paths)
-        else:
-            data = open_dataset(paths)
+            data = _totals(data, amounts, stamps, length)
+        elif list(held) != fixed:
             data = data.isel(time=as_slice(np.searchsorted(times.seconds(data["time"]), stamps)))
         parts.append(data if box is None else cut(data, box))
     result = combining.merge(parts)
@@ -175,7 +171,7 @@ def _check_batch(names: Sequence[str], stamps: Seconds, file: Path) -> None:
             raise ValueError(f"the reply lacks {quantity}")
         field = data[quantity]
         if "time" in field.dims:
-            field = field.reindex(time=stamps.astype("M8[s]").astype("M8[ns]"))
+            field = field.reindex(time=times.dates(stamps))
         gaps = field.isnull().any([dim for dim in field.dims if dim != "time"])
         if gaps.any():
             when = stamps[np.argmax(gaps.values)].astype("M8[s]")
@@ -205,11 +201,8 @@ class _Store:
 
     def batches(self, names: Sequence[str], stamps: Seconds) -> list[Seconds]:
         periods = stamps.astype("M8[s]").astype(f"M8[{self.period}]")
-        fitting = (
-            _FILE_VALUES // _value_count(names, self.box),
-            self.most_fields // _field_count(names),
-        )
-        most = max(1, min(fitting))
+        fitting = _FILE_VALUES // _value_count(names, self.box)
+        most = max(1, min(fitting, self.most_fields // _field_count(names)))
         runs = np.split(stamps, np.flatnonzero(periods[1:] != periods[:-1]) + 1)
         return [run[first : first + most] for run in runs for first in range(0, run.size, most)]
 
@@ -261,7 +254,7 @@ class _Arco(_Store):
         )
 
     def write(self, names: Sequence[str], stamps: Seconds, file: Path) -> None:
-        store, dates = self._store, stamps.astype("M8[s]").astype("M8[ns]")
+        store, dates = self._store, times.dates(stamps)
         first = store.attrs["valid_time_start"]
         last = store.attrs.get("valid_time_stop_era5t", store.attrs["valid_time_stop"])
         if dates[0] < np.datetime64(first) or dates[-1] >= np.datetime64(last, "D") + 1:
@@ -278,21 +271,13 @@ class _Arco(_Store):
         data = data if self.box is None else cut(data, self.box)
         # A chunk is one hour of the globe on every level, so few are decoded at once.
         most = 1 if levels else 8
-        steps = [
-            data.sel(time=dates[first : first + most]).load()
-            if "time" in data.dims
-            else data.load()
-            for first in range(0, dates.size, most)
-        ]
-        whole = xr.concat(steps, "time") if len(steps) > 1 else steps[0]
-        result = standard_dataset(whole.drop_encoding(), names=theirs, accumulation="1h")
+        if "time" in data.dims:
+            runs = np.split(dates, range(most, dates.size, most))
+            data = xr.concat([data.sel(time=run).load() for run in runs], "time")
+        result = standard_dataset(data.load().drop_encoding(), names=theirs, accumulation="1h")
         if "r" in quantities:
             humidity = relative_humidity(result["q"], result["t"], 100.0 * result["level"])
-            result["r"] = (
-                humidity.astype(np.float32)
-                .drop_attrs(deep=False)
-                .assign_attrs(QUANTITIES["r"].attrs)
-            )
+            result["r"] = humidity.dims, humidity.data.astype(np.float32), QUANTITIES["r"].attrs
         result.drop_vars(read - quantities).to_netcdf(file, engine="netcdf4")
 
 

@@ -176,17 +176,9 @@ _AIFS = replace(
     files=_aifs_files,
     read_index=partial(_read_json_index, "z"),
 )
+_IFS_ENS = replace(_IFS, name="IFS ENS", size=51, files=_ifs_ensemble_files)
+_AIFS_ENS = replace(
+    _AIFS, name="AIFS ENS", size=51, files=_aifs_ensemble_files, first_run=datetime(2025, 7, 2)
+)
 #: Each model's single run, and its ensemble.
-_PRODUCTS = {
-    "ifs": (_IFS, replace(_IFS, name="IFS ENS", size=51, files=_ifs_ensemble_files)),
-    "aifs": (
-        _AIFS,
-        replace(
-            _AIFS,
-            name="AIFS ENS",
-            size=51,
-            files=_aifs_ensemble_files,
-            first_run=datetime(2025, 7, 2),
-        ),
-    ),
-}
+_PRODUCTS = {"ifs": (_IFS, _IFS_ENS), "aifs": (_AIFS, _AIFS_ENS)}

@@ -18,6 +18,7 @@ from xdownscale.errors import DownloadError
 from xdownscale.fields.conventions import add_cf_metadata
 from xdownscale.fields.quantities import quantity_named, split_level
 from xdownscale.fields.times import Duration
+from xdownscale.io.grib_messages import is_one_message
 from xdownscale.io.sources import fetching
 from xdownscale.io.sources.products import Product, RunField
 from xdownscale.io.sources.run_fields import forecast_of
@@ -88,11 +89,8 @@ def fetch_run(
     try:
         files = run.fetch()
     except TransferError as error:
-        advice = (
-            product.archive
-            if error.failure == Failure.ABSENT
-            else "The steps that did arrive are in the cache."
-        )
+        is_absent = error.failure == Failure.ABSENT
+        advice = product.archive if is_absent else "The steps that did arrive are in the cache."
         raise DownloadError(f"{error} {advice}") from error
     result = forecast_of(product, files, order.hours, box)
     return add_cf_metadata(result, {"source": product.credit}, f"fetched {run}")
@@ -278,8 +276,6 @@ class _ServedRun:
 
 
 def _whole_message(content: bytes) -> bytes:
-    """The bytes as they are, if they are one GRIB2 message from its start to its end."""
-    stated = int.from_bytes(content[8:16])
-    if content[:4] != b"GRIB" or stated != len(content) or content[-4:] != b"7777":
+    if not is_one_message(content):
         raise ValueError("it is not a GRIB message")
     return content
