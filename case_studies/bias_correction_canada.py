@@ -5,6 +5,14 @@
 FOLDER holds ahccd_canada.nc and canesm2_hist_rcp85_canada.nc. Each half of the years is corrected
 by a fit to the other half. A peer that is not installed is left out. With --changes, the script
 prints the steps between days and how well the model's change is kept, there and in Iberia.
+
+To get the data, download the files that `prepare.py --help` lists, and run
+
+    python case_studies/prepare.py DOWNLOADS DATA canada
+
+FOLDER is then DATA/stations. For --changes, prepare value and cnrm too. The providers are:
+
+AHCCD and CanESM2  https://github.com/Ouranosinc/xclim-testdata
 """
 
 import argparse
@@ -133,7 +141,7 @@ def mean_change(past, future, by):
 def changes(folder, simulated, observed):
     """The largest mean step between two days, and the largest error of a seasonal change."""
     gauges, *iberia = (
-        xd.standardize(xr.load_dataset(folder / f"{name}_iberia_djf.nc"))[["tp", "t2m"]]
+        xd.open_dataset(folder / f"{name}_iberia_djf.nc").load()[["tp", "t2m"]]
         for name in ("value", "cnrm_cm5_historical", "cnrm_cm5_rcp85")
     )
     iberia = [xd.regrid(run, gauges) for run in iberia]
@@ -173,7 +181,9 @@ def changes(folder, simulated, observed):
 
 
 def main(arguments=None):
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
     parser.add_argument("folder", type=Path)
     parser.add_argument("--years", type=int, nargs=2, default=(1950, 2013))
     parser.add_argument("--no-peers", action="store_true")
@@ -181,7 +191,7 @@ def main(arguments=None):
     parser.add_argument("--changes", action="store_true")
     args = parser.parse_args(arguments)
     simulated, observed = (
-        xd.standardize(xr.load_dataset(args.folder / name))
+        xd.open_dataset(args.folder / name).load()
         for name in ("canesm2_hist_rcp85_canada.nc", "ahccd_canada.nc")
     )
     observed = observed.sel(station=simulated["station"].values)

@@ -4,6 +4,15 @@
 
 FOLDER holds the files that FILES names. The run is corrected towards E-OBS, which covers only land,
 and downscaled from 1.4 degrees to 5 arc-minutes. It needs xclim.
+
+To get the data, download the files that `prepare.py --help` lists, and run
+
+    python case_studies/prepare.py DOWNLOADS DATA cnrm eobs terrain
+
+FOLDER is then DATA. The providers are:
+
+CMIP   https://esgf-metagrid.cloud.dkrz.de/search
+E-OBS  https://surfobs.climate.copernicus.eu/dataaccess/access_eobs.php
 """
 
 import argparse
@@ -43,12 +52,14 @@ def hazards(fine):
 
 
 def main(arguments=None):
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
     parser.add_argument("folder", type=Path)
     parser.add_argument("--box", type=float, nargs=4, default=BOX)
     parser.add_argument("--figures", type=Path)
     args = parser.parse_args(arguments)
-    data = {key: xd.standardize(xr.load_dataset(args.folder / f)) for key, f in FILES.items()}
+    data = {key: xd.open_dataset(args.folder / f).load() for key, f in FILES.items()}
     whole = xd.crop(data["terrain"], (-11, 33, 6, 46))
     runs = [data[key][["t2m", "tp"]] for key in ("past", "future")]
     # The observations hold at the mean height of the ground that they cover.

@@ -5,6 +5,11 @@
 ERA5 has sea-level pressure over the Bay of Bengal from 12 to 15 May, and IBTRACS is a NOAA file
 that covers 2023. The default model, persistence, leaves the storm where it is. For
 `--model fourcastnet --members 20`, ERA5 must hold that model's global fields.
+
+Both are read as their providers deliver them.
+ERA5 is at https://cds.climate.copernicus.eu, or use xd.sources.era5.
+IBTrACS is in the folder v04r01/access/netcdf of
+https://www.ncei.noaa.gov/data/international-best-track-archive-for-climate-stewardship-ibtracs/
 """
 
 import argparse
@@ -17,7 +22,9 @@ STARTS = ["2023-05-12T00", "2023-05-12T12", "2023-05-13T00"]
 
 
 def main(arguments=None):
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
     parser.add_argument("era5")
     parser.add_argument("ibtracs")
     parser.add_argument("--model", nargs="+", default=["persistence"])

@@ -4,6 +4,16 @@
 
 FOLDER holds boxes of ERA5 pressure. Its index.csv lists each `file` with the `sid` of its storm
 (blank if there is none), and its best_tracks_tidy.csv has the columns sid, time, lat and lon.
+
+To get the data, download the files that `prepare.py --help` lists, and run
+
+    python case_studies/prepare.py DOWNLOADS DATA cyclones
+
+FOLDER is then DATA/cyclones. The providers are:
+
+ERA5 is fetched from Google's copy by xd.sources.era5.
+IBTrACS is in the folder v04r01/access/netcdf of
+https://www.ncei.noaa.gov/data/international-best-track-archive-for-climate-stewardship-ibtracs/
 """
 
 import argparse
@@ -38,7 +48,9 @@ def compare(path, fixes):
 
 
 def main(arguments=None):
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
     parser.add_argument("folder", type=Path)
     folder = parser.parse_args(arguments).folder
     best = pd.read_csv(folder / "best_tracks_tidy.csv", parse_dates=["time"])

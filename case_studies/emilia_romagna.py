@@ -5,6 +5,15 @@
 ERACLITO.nc holds Arpae's daily analysis (ERG5 Eraclito) with ``tp``, ``t2m`` and ``elevation``.
 It is coarsened, downscaled again, verified against itself, and turned into warnings. That tests
 downscaling alone: the input knows the day's weather, so nothing here is a forecast.
+
+To get the data, download the files that `prepare.py --help` lists, and run
+
+    python case_studies/prepare.py DOWNLOADS DATA eraclito
+
+ERACLITO.nc is then DATA/fine/eraclito_emiliaromagna_daily.nc. The providers are:
+
+Analysis  https://dati.arpae.it/dataset/erg5-eraclito
+Regions   https://github.com/openpolis/geojson-italy, geojson/limits_IT_regions.geojson
 """
 
 import argparse
@@ -91,7 +100,9 @@ def run(truth, regions, folder, *, models=("terrain", "eteps"), factor=5, member
 
 
 def main(arguments=None):
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
     parser.add_argument("analysis", help="the daily Eraclito file")
     parser.add_argument("regions", help="Italy's regions, named in the property reg_name")
     parser.add_argument("folder", help="where to write the results")

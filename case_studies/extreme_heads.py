@@ -5,6 +5,16 @@
 FOLDER holds predictors/ (ncep_iberia_3lev_djf.nc, eobs_iberia_050_djf.nc) and stations/
 (ncep_iberia_1961_2010.nc, gsn_iberia_1979_2012.nc). Each baseline is fitted at each point to all
 the times before the test. Intervals are 95%, from a bootstrap of ten-day blocks.
+
+To get the data, download the files that `prepare.py --help` lists, and run
+
+    python case_studies/prepare.py DOWNLOADS DATA ncep eobs ghcn
+
+FOLDER is then DATA. The providers are:
+
+NCEP   https://downloads.psl.noaa.gov/Datasets/ncep.reanalysis/Dailies/
+E-OBS  https://surfobs.climate.copernicus.eu/dataaccess/access_eobs.php
+GHCN   https://www.ncei.noaa.gov/data/global-historical-climatology-network-daily/access/
 """
 
 import argparse
@@ -16,7 +26,6 @@ import xarray as xr
 from scipy import stats
 
 import xdownscale as xd
-from xdownscale import Exceedance, Quantiles, Tail
 from xdownscale.extremes import pareto
 
 CASES = {  # network, predictors, rain, first test day
@@ -45,7 +54,7 @@ def share(top, bottom):
 
 
 def quantiles(run, past, truth):
-    result, known = run(Quantiles([0.9, 0.99]))[1]["quantile"], np.isfinite(truth)
+    result, known = run(xd.Quantiles([0.9, 0.99]))[1]["quantile"], np.isfinite(truth)
     for level, guess in zip((0.9, 0.99), result, strict=True):
         usual = np.nanquantile(past, level, axis=0)
         ours, theirs = (
@@ -62,7 +71,7 @@ def quantiles(run, past, truth):
 
 def classifiers(run, past, truth):
     for weight in (1, 10):
-        result = run(Exceedance(quantile=0.99, weight=weight))[1]
+        result = run(xd.Exceedance(quantile=0.99, weight=weight))[1]
         event = np.where(np.isnan(truth), np.nan, truth >= result["threshold"])
         usual = (past >= result["threshold"]).sum(0) / np.isfinite(past).sum(0)
         ours, theirs = ((chance - event) ** 2 for chance in (result["probability"], usual))
@@ -74,7 +83,7 @@ def classifiers(run, past, truth):
 
 
 def tails(run, past, truth):
-    for label, head in (("quantile", Tail(0.9)), ("classifier", Tail(0.9, classifier=True))):
+    for label, head in (("quantile", xd.Tail(0.9)), ("classifier", xd.Tail(0.9, classifier=True))):
         before, tail = run(head)
         plain = pareto.Fit(np.fmax(past - before["threshold"], 0).T)
         excess = np.where(truth > tail["threshold"], truth - tail["threshold"], np.nan)
@@ -89,7 +98,7 @@ def tails(run, past, truth):
 
 def study(folder, case, max_steps):
     kind, *files, start = CASES[case]
-    predictors, rain = (xd.standardize(xr.load_dataset(folder / f"{f}.nc")) for f in files)
+    predictors, rain = (xd.open_dataset(folder / f"{f}.nc").load() for f in files)
     predictors, rain = xr.align(predictors, rain["tp"], exclude={"lat", "lon"})
     split = int(np.searchsorted(rain["time"].values, np.datetime64(start)))
     values = rain.values.reshape(len(rain), -1)
@@ -113,7 +122,9 @@ def study(folder, case, max_steps):
 
 
 def main(arguments=None):
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
     parser.add_argument("folder", type=Path)
     parser.add_argument("--cases", nargs="+", default=list(CASES), choices=list(CASES))
     parser.add_argument("--max-steps", type=int, default=900)

@@ -9,6 +9,13 @@ against CMCC's 2.2 km reanalysis. The downloads are:
 --state  global ERA5 at 0.25 degrees with FourCastNet's 20 fields, at each start in EVENTS
 --era5   hourly 2 m temperature and precipitation over Italy, for the 96 h after each start
 --truth  the same from CMCC's downscaling of ERA5 (VHR-REA_IT)
+
+The files are read as their providers deliver them, but no real one has been tried. They are at:
+
+ERA5     https://cds.climate.copernicus.eu, or use xd.sources.era5
+CMCC     https://dds.cmcc.it/#/dataset/era5-downscaled-over-italy/hourly
+DEM      any, such as xd.sources.elevation("italy") saved as NetCDF
+Regions  https://github.com/openpolis/geojson-italy, geojson/limits_IT_regions.geojson
 """
 
 import argparse

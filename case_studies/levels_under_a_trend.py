@@ -3,6 +3,14 @@
     python case_studies/levels_under_a_trend.py [FOLDER] [--records N]
 
 FOLDER holds canesm2_hist_rcp85_canada.nc. Without it, only the simulations run.
+
+To get the data, download the files that `prepare.py --help` lists, and run
+
+    python case_studies/prepare.py DOWNLOADS DATA canada
+
+FOLDER is then DATA/stations. The providers are:
+
+AHCCD and CanESM2  https://github.com/Ouranosinc/xclim-testdata
 """
 
 import argparse
@@ -59,7 +67,7 @@ def by_scipy(series, years, periods, degree=1):
 
 
 def canada(folder):
-    run = xd.standardize(xr.load_dataset(folder / "canesm2_hist_rcp85_canada.nc"))
+    run = xd.open_dataset(folder / "canesm2_hist_rcp85_canada.nc").load()
     years, periods = [1965, 2025, 2085], [2, 20]
     for name, zero in (("t2m_max", 273.15), ("tp", 0)):
         for station in run["station"].values:
@@ -76,7 +84,9 @@ def canada(folder):
 
 
 def main(arguments=None):
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
     parser.add_argument("folder", type=Path, nargs="?")
     parser.add_argument("--records", type=int, default=400)
     parser.add_argument("--seed", type=int, default=0)

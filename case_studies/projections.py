@@ -4,6 +4,17 @@
 
 FOLDER holds the files that CASES names. Prints the downscaled change beside the raw model's, and
 the response of each model to a reanalysis made uniformly warmer, far beyond its training range.
+
+To get the data, download the files that `prepare.py --help` lists, and run
+
+    python case_studies/prepare.py DOWNLOADS DATA value ncep cnrm germany
+
+FOLDER is then DATA/stations. The providers are:
+
+VALUE  http://www.value-cost.eu/sites/default/files/VALUE_ECA_86_v2.zip
+NCEP   https://downloads.psl.noaa.gov/Datasets/ncep.reanalysis/Dailies/
+CMIP   https://esgf-metagrid.cloud.dkrz.de/search
+ERA5   https://cds.climate.copernicus.eu/datasets/derived-era5-single-levels-daily-statistics
 """
 
 import argparse
@@ -11,10 +22,8 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import xarray as xr
 
 import xdownscale as xd
-from xdownscale import project
 
 CASES = {  # stations, reanalysis, historical run, scenario
     "Germany": (
@@ -35,7 +44,7 @@ CASES = {  # stations, reanalysis, historical run, scenario
 def read(folder, region):
     """The four data sets, with the reanalysis where the climate model has values."""
     stations, reanalysis, past, future = (
-        xd.standardize(xr.load_dataset(folder / name)) for name in CASES[region]
+        xd.open_dataset(folder / name).load() for name in CASES[region]
     )
     if region == "Germany":  # the climate model has one column of four points, at 10 E
         near = (abs(stations.lon - 10) <= 1.25) & (abs(stations.lat - 50) <= 2)
@@ -53,7 +62,9 @@ def response(model, reanalysis, warming):
 
 
 def main(arguments=None):
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
     parser.add_argument("folder", type=Path)
     parser.add_argument("--models", nargs="+", default=["SDSM", "StationMLP", "StationCNN"])
     parser.add_argument("--max-steps", type=int)
@@ -64,7 +75,7 @@ def main(arguments=None):
         stations, reanalysis, past, future = read(args.folder, region)
         for kind in args.models:
             model = getattr(xd, kind)().fit(reanalysis, stations[name], max_steps=args.max_steps)
-            result = project(model, reanalysis, past, {"scenario": future})
+            result = xd.project(model, reanalysis, past, {"scenario": future})
             change = result[f"{name}_change"].sel(period="all", scenario="scenario")
             row = {
                 "region": region,

@@ -4,6 +4,15 @@
 
 FOLDER holds ncep_iberia_3lev_djf.nc and eobs_iberia_050_djf.nc. The winters from December 1997 are
 held out. Prints the table of scores; the figures are one day's fields and the Spearman maps.
+
+To get the data, download the files that `prepare.py --help` lists, and run
+
+    python case_studies/prepare.py DOWNLOADS DATA ncep eobs
+
+FOLDER is then DATA/predictors. The providers are:
+
+NCEP   https://downloads.psl.noaa.gov/Datasets/ncep.reanalysis/Dailies/
+E-OBS  https://surfobs.climate.copernicus.eu/dataaccess/access_eobs.php
 """
 
 import argparse
@@ -27,7 +36,7 @@ MODELS = {
 def read(folder):
     """The predictors and the rain, before and from December 1997."""
     predictors, rain = (
-        xd.standardize(xr.load_dataset(folder / name))
+        xd.open_dataset(folder / name).load()
         for name in ("ncep_iberia_3lev_djf.nc", "eobs_iberia_050_djf.nc")
     )
     spans = slice(None, "1997-11"), slice("1997-12", None)
@@ -67,7 +76,9 @@ def draw(fields, maps, truth, folder):
 
 
 def main(arguments=None):
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
     parser.add_argument("folder", type=Path)
     parser.add_argument("--models", nargs="+", default=list(MODELS), choices=list(MODELS))
     parser.add_argument("--members", type=int, default=20)

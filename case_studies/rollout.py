@@ -7,6 +7,12 @@ FILE is any gridded series with sea-level pressure. Times before --validation tr
 copies of it are fine-tuned for equally many updates: one without rollout, and one with a rollout
 that grows to 72 h. --pretraining names another analysis on the same grid for the first stage.
 Models this small say nothing about how an operational one, such as AIFS, responds.
+
+FILE may be a pattern in quotes, of files as their provider delivers them. The manual's global case
+is ERA5's sea-level pressure and 850 hPa vorticity, six-hourly at 2.5 degrees, from
+https://cds.climate.copernicus.eu. Its North Atlantic case is NCEP's daily pressure, from
+https://downloads.psl.noaa.gov/Datasets/ncep.reanalysis/Dailies/, which prepare.py's set ncep
+cuts to DATA/global/ncep_psl_natlantic_daily_2001_2010.nc.
 """
 
 import argparse
@@ -52,7 +58,9 @@ def show_rmse_ratio(title, scores, lead):
 
 
 def main(arguments=None):
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
     parser.add_argument("file", type=Path)
     parser.add_argument("--validation", required=True)
     parser.add_argument("--test", required=True, type=np.datetime64)

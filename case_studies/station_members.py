@@ -4,6 +4,15 @@
 
 FOLDER holds gsn_iberia_1979_2012.nc and ncep_iberia_1961_2010.nc. The table is for the test period,
 but for the 20-year level, which needs the whole record. The range is over the stations.
+
+To get the data, download the files that `prepare.py --help` lists, and run
+
+    python case_studies/prepare.py DOWNLOADS DATA ncep ghcn
+
+FOLDER is then DATA/stations. The providers are:
+
+NCEP   https://downloads.psl.noaa.gov/Datasets/ncep.reanalysis/Dailies/
+GHCN   https://www.ncei.noaa.gov/data/global-historical-climatology-network-daily/access/
 """
 
 import argparse
@@ -12,7 +21,6 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import xarray as xr
 
 import xdownscale as xd
 
@@ -33,14 +41,16 @@ def level(rain):
 
 
 def main(arguments=None):
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
     parser.add_argument("folder", type=Path)
     parser.add_argument("--models", nargs="+", default=["SDSM", "StationMLP", "StationCNN"])
     parser.add_argument("--max-steps", type=int)
     parser.add_argument("--period", default="test", choices=["validation", "test"])
     args = parser.parse_args(arguments)
     predictors, gauges = (
-        xd.standardize(xr.load_dataset(args.folder / name)).sel(time=slice("1979", "2010"))
+        xd.open_dataset(args.folder / name).load().sel(time=slice("1979", "2010"))
         for name in ("ncep_iberia_1961_2010.nc", "gsn_iberia_1979_2012.nc")
     )
     gauges, rows = gauges["tp"], {}

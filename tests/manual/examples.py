@@ -12,6 +12,10 @@ PAGES = {path.stem: path for path in [ROOT / "README.md", *sorted(ROOT.glob("doc
 PICTURES = ROOT / "docs" / "pictures"
 #: Pictures that no block of their page draws: they come from a script, or from a browser.
 DRAWN_ELSEWHERE = {"north-italy.png", "reliability.png"}
+DRAWN_ELSEWHERE |= {  # by case_studies/pictures.py, from real data
+    *("correction-vancouver.png", "climate-change-hot-days.png", "stations-series.png"),
+    *("predictors-wettest.png", "extremes-bologna.png", "extremes-2023.png", "cyclones-mocha.png"),
+}
 PUBLIC = {
     **{name: getattr(xd, name) for name in xd.__all__ if callable(getattr(xd, name))},
     **{f"sources.{name}": getattr(xd.sources, name) for name in xd.sources.__all__},

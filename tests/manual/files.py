@@ -68,7 +68,8 @@ def cyclones():
     storm = {"sid": b"2023129N08091", "name": b"MOCHA", "track_type": b"main"}
     best = {k: (("storm", "date_time"), np.full((1, len(stamps)), v)) for k, v in fixes.items()}
     best |= {k: ("storm", [v]) for k, v in storm.items()}
-    xr.Dataset(best).to_netcdf("IBTrACS.last3years.v04r01.nc")
+    for part in ("ALL", "last3years"):
+        xr.Dataset(best).to_netcdf(f"IBTrACS.{part}.v04r01.nc")
 
 
 def large_data():
@@ -123,12 +124,12 @@ def climate_change():
     def days(year, mean):
         coords = {"time": xr.date_range(str(year), periods=1825, calendar="noleap"), **cells.coords}
         dims, shape = ("time", "lat", "lon"), (1825, 3, 3)
-        tasmin = (dims, rng.normal(mean, 5, shape), {"units": "K"})
+        tasmax = (dims, rng.normal(mean, 5, shape), {"units": "K"})
         pr = (dims, rng.exponential(3, shape), {"units": "mm/day"})
-        return xr.Dataset({"tasmin": tasmin, "pr": pr}, coords)
+        return xr.Dataset({"tasmax": tasmax, "pr": pr}, coords)
 
-    days(1981, 278).assign(elevation=cells).to_netcdf("observed.nc")
-    for name, year, mean in (("historical", 1981, 276), ("ssp585", 2071, 280)):
+    days(1981, 298).to_netcdf("observed.nc")
+    for name, year, mean in (("historical", 1981, 296), ("ssp585", 2071, 300)):
         for variable, values in days(year, mean).items():
             values.to_netcdf(f"{variable}_day_{name}.nc")
 

@@ -1,6 +1,6 @@
 """Write two reports, time them, and take screenshots for a desktop, a phone and print.
 
-    python -m case_studies.bulletins DATA_FOLDER OUTPUT_FOLDER
+    python -m scripts.report_screenshots DATA_FOLDER OUTPUT_FOLDER
 
 One is the Emilia-Romagna flood of May 2023, from coarsened observations. The other is a morning
 run of three hazards: the bundled GFS forecast, opened lazily and downscaled to 20 members on
