@@ -41,6 +41,14 @@ def test_a_model_from_the_gpu_opens_and_runs_on_the_cpu(name, mixed, tmp_path):
     assert_same(every_model.apply(model, data), on_cpu)
 
 
+def test_mixed_precision_trains_on_a_gpu_without_bfloat16(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda *_: (7, 5))
+    losses = every_model.fit("afno", mixed_precision=True).history["validation"]
+    expected = every_model.fit("afno").history["validation"]
+    assert expected[-1] < expected[0]
+    assert abs(losses[-1] - expected[-1]) < 0.5 * (expected[0] - expected[-1])
+
+
 @networks
 @pytest.mark.parametrize(("first", "then"), [("cuda", "cpu"), ("cpu", "cuda")])
 def test_a_checkpoint_resumes_on_the_other_device(name, first, then, tmp_path, monkeypatch):

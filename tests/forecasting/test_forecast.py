@@ -133,7 +133,7 @@ def test_a_state_without_a_time_needs_one(state):
         ({"steps": 2.5}, InputError, "whole number"),
         ({"members": 0}, InputError, "members=0"),
         ({"members": 2, "seed": -1}, InputError, "seed=-1"),
-        ({"init_time": "2023-05-15T17"}, IntervalError, "nearest init_time is 2023-05-15T18"),
+        ({"init_time": "2023-05-15T17"}, IntervalError, "nearest time is 2023-05-15T18"),
         ({"init_time": "teatime"}, IntervalError, "not a date"),
         ({"init_time": 0}, IntervalError, "not a date"),
         ({"init_time": []}, IntervalError, "at least one"),

@@ -11,7 +11,7 @@ from xdownscale.models import devices
 @pytest.fixture
 def cpu_has(monkeypatch):
     """Says what the CPU has. PyTorch emulates the rest, with the same rounding."""
-    return lambda *names: monkeypatch.setattr(devices, "_precisions", lambda _: ["float32", *names])
+    return lambda *names: monkeypatch.setattr(devices, "precisions", lambda _: ["float32", *names])
 
 
 def scaling(factor):

@@ -16,7 +16,7 @@ from xdownscale.downscaling.coarse import CoarseFields, conserves_total
 from xdownscale.downscaling.geometry import Box, Domain, cell_sums, in_box
 from xdownscale.errors import ModelError
 from xdownscale.grids.spacing import MARGIN
-from xdownscale.models.devices import full_precision, pick_device
+from xdownscale.models.devices import arithmetic, pick_device
 from xdownscale.networks.pieces import pieces
 from xdownscale.networks.terrain_features import network_kind
 from xdownscale.networks.tile import MEANS_REACH, TOTALS_REACH, Tile
@@ -120,7 +120,7 @@ def _assembled(
         halo += reach * domain.cell_width() + 1
     shape, device = (coarse.members, coarse.size, *domain.height.shape), pick_device(run.device)
     out = {name: np.full(shape, np.nan, np.float32) for name in coarse.values}
-    with torch.inference_mode(), full_precision(device):
+    with torch.inference_mode(), arithmetic(device):
         for core, points in _boxes(domain, halo, run.tile):
             wanted = True if domain.wanted is None else domain.wanted[core]
             if not (wanted & np.isfinite(domain.height[core])).any():

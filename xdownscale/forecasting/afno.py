@@ -5,7 +5,6 @@ import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
-from numbers import Integral
 from typing import Any, NamedTuple, Self, Unpack
 
 import numpy as np
@@ -13,6 +12,7 @@ import torch
 import xarray as xr
 from torch import Tensor
 
+from xdownscale.checks import require_counts, require_shares
 from xdownscale.errors import InputError, IntervalError, ModelError
 from xdownscale.fields import times
 from xdownscale.fields.quantities import identify, standard_name
@@ -20,7 +20,7 @@ from xdownscale.fields.spec import FieldSpec, require_compatible
 from xdownscale.forecasting import normalization
 from xdownscale.forecasting.fitting import Dynamics, Recipe, Rollout, fit_dynamics
 from xdownscale.forecasting.series import StateSeries, channel_names, training_series
-from xdownscale.forecasting.starts import last_states
+from xdownscale.forecasting.starts import last_states, positive_step
 from xdownscale.grids.grid import Grid
 from xdownscale.models.base import Forecaster, Run
 from xdownscale.models.devices import arithmetic, to_numpy
@@ -98,25 +98,20 @@ class AFNOForecaster(NetworkModel, Forecaster):
         quantile: float | None = None,
         perturbation: float = 0.1,
     ) -> None:
-        sizes = [size for size in (patch, width, depth) if size is not None]
-        faults = {
-            f"past={past!r}; expected 1 or 2": past not in (1, 2),
-            f"step={step!r}; expected a positive duration": step is not None
-            and times.duration(step) <= 0,
-            f"patch={patch}, width={width}, depth={depth}; expected positive whole numbers, and "
-            "an even width": not all(isinstance(n, Integral) and n > 0 for n in sizes)
-            or (width or 0) % 2,
-            f"quantile={quantile}; expected a level between 0 and 1": quantile is not None
-            and not 0 < quantile < 1,
-            f"perturbation={perturbation}; expected 0 or more": not 0 <= perturbation < np.inf,
-        }
-        for words in filter(faults.get, faults):
-            raise InputError(f"Found {words}.")
+        sizes = {"patch": patch, "width": width, "depth": depth}
+        require_counts(**{name: size for name, size in sizes.items() if size is not None})
+        if quantile is not None:
+            require_shares(quantile=quantile)
+        if past not in (1, 2) or (width or 0) % 2 or not 0 <= perturbation < np.inf:
+            raise InputError(
+                f"Found past={past!r}, width={width} and perturbation={perturbation}; expected a "
+                "past of 1 or 2, an even width, and a perturbation of 0 or more."
+            )
         named = [variables] if isinstance(variables, str) else variables
         self.variables = None if named is None else [standard_name(n) for n in named]
         self.past, self.patch, self.width, self.depth = past, patch, width, depth
         self.quantile, self.perturbation = quantile, perturbation
-        self._seconds = None if step is None else times.duration(step)
+        self._seconds = None if step is None else times.duration(positive_step(step))
         self._fields: dict[str, Any] = {}  # the field_record of each channel
         self._periods: list[float] = []
         self._arrays: dict[str, np.ndarray] = {}

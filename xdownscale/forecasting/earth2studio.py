@@ -16,7 +16,7 @@ from xdownscale.fields.spec import FieldSpec
 from xdownscale.fields.units import GRAVITY
 from xdownscale.forecasting.normalization import grid_of
 from xdownscale.forecasting.series import training_series
-from xdownscale.forecasting.starts import states_at
+from xdownscale.forecasting.starts import rows_at
 from xdownscale.grids.grid import Grid
 from xdownscale.models.base import Forecaster, Run
 from xdownscale.models.devices import pick_device
@@ -201,7 +201,7 @@ class Earth2StudioForecaster(Forecaster):
         if leads is not None:
             coords["lead_time"] = xr.Variable("lead_time", leads)
         offsets = times.seconds(coords["lead_time"].values) if "lead_time" in coords else 0
-        data = states_at(data, times.seconds(now) + offsets, self.name)
+        data = data.isel(time=rows_at(data, times.seconds(now) + offsets, self.name))
         channels = Channels([channel.name for channel in wanted], self.name)
         fields = channels.fields(data)
         for channel in wanted:

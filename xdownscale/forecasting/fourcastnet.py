@@ -16,10 +16,10 @@ from torch import Tensor
 
 from xdownscale.errors import InputError, ModelError
 from xdownscale.fields import times
-from xdownscale.fields.conventions import LAT_ATTRS, LON_ATTRS
 from xdownscale.fields.quantities import CHANNELS
 from xdownscale.fields.spec import FieldSpec
 from xdownscale.forecasting.fitting import Dynamics, Recipe, Rollout, fit_dynamics
+from xdownscale.forecasting.normalization import grid_of
 from xdownscale.forecasting.series import StateSeries, training_series
 from xdownscale.forecasting.surface import surface_height
 from xdownscale.models.base import Forecaster, Run
@@ -236,7 +236,7 @@ class FourCastNet(NetworkModel, Forecaster):
         """The model's ``lat`` and ``lon``, as a target for :func:`regrid`."""
         rows, columns = self.backbone.config.rows, self.backbone.config.columns
         lat, lon = 90 - np.arange(rows) * 180 / rows, np.arange(columns) * 360 / columns
-        return xr.Dataset(coords={"lat": ("lat", lat, LAT_ATTRS), "lon": ("lon", lon, LON_ATTRS)})
+        return grid_of({"lat": lat, "lon": lon})
 
     def settings(self) -> dict[str, Any]:
         self._fetch_rain()

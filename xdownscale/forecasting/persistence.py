@@ -12,7 +12,7 @@ from xdownscale.fields import intervals, times
 from xdownscale.fields.containers import updated
 from xdownscale.fields.quantities import quantity_named
 from xdownscale.fields.times import DAY, HOUR, Duration
-from xdownscale.forecasting.starts import date_label, positive_step
+from xdownscale.forecasting.starts import date_label, positive_step, rows_at
 from xdownscale.models.base import Forecaster, Run
 from xdownscale.ops.windows import Windows
 
@@ -88,16 +88,12 @@ class Persistence(Forecaster):
 
 def _state_before(fields: xr.Dataset, stamps: times.Seconds, back: int, step: int) -> xr.Dataset:
     """The fields ``back`` seconds before the start, with amounts over the step that ends then."""
-    rows = np.flatnonzero(stamps == stamps[-1] - back)
-    if rows.size != 1:
-        names = ", ".join(map(str, fields.data_vars))
-        wanted = date_label(times.dates(stamps[-1] - back, fields["time"].values))
-        raise IntervalError(
-            f"Persistence repeats the last day's {names}, and needs one state at {wanted}; the "
-            f"data has {rows.size}. Give it a whole day before the start, choose a later "
-            f"init_time, or leave {names} out of variables=."
-        )
-    state, past = fields.isel(time=rows[0]), slice(rows[0] + 1)
+    remedy = (
+        "Persistence repeats the last day, so give it a whole day before the start, choose a "
+        "later init_time, or leave what has a daily cycle out of variables=."
+    )
+    (row,) = rows_at(fields, stamps[-1] - back, "Persistence", remedy)
+    state, past = fields.isel(time=row), slice(row + 1)
     for name, field in fields.data_vars.variables.items():
         if "time" in field.dims and quantity_named(name).is_amount:
             total = _last_window(fields[name].isel(time=past), stamps[past], step)

@@ -41,7 +41,8 @@ class Starts:
         self._data = _as_series(data, init_time)
         self._seconds = times.seconds(self._data["time"])
         self.several = np.ndim(init_time) > 0
-        self._rows = self._find(init_time)
+        wanted = self._seconds.max() if init_time is None else _read(init_time, self._data["time"])
+        self._rows = rows_at(self._data, wanted, model.name)
         self.stamps = self._data["time"].values[self._rows]
         labelled = "member" in data.coords or "member" in data.dims
         self.members = data["member"] if labelled else xr.DataArray(0)
@@ -55,44 +56,30 @@ class Starts:
         order = np.argsort(self._seconds, kind="stable")
         return data.isel(time=as_slice(order[self._seconds[order] <= self._seconds[row]]))
 
-    def _find(self, init_time: Any) -> np.ndarray:
-        held = self._data["time"].values
-        wanted = self._seconds.max(keepdims=True) if init_time is None else _read(init_time, held)
-        if not wanted.size or np.unique(wanted).size < wanted.size:
-            raise IntervalError("init_time= must list at least one time, and none of them twice.")
-        rows = []
-        for start in wanted:
-            found = np.flatnonzero(self._seconds == start)
-            if found.size != 1:
-                nearest = held[np.abs(self._seconds - start).argmin()]
-                missed = date_label(times.dates(start, held))
-                remedy = "Keep one, with data.drop_duplicates('time')."
-                raise IntervalError(
-                    f"The data has {found.size or 'no'} states at {missed}; it runs from "
-                    f"{date_label(held.min())} to {date_label(held.max())}. "
-                    + (remedy if found.size else f"The nearest init_time is {date_label(nearest)}.")
-                )
-            rows.append(found[0])
-        return np.array(rows)
 
-
-def states_at(data: xr.Dataset, wanted: times.Seconds, model: str) -> xr.Dataset:
-    """The states of a series at exactly these times."""
-    rows = [np.flatnonzero(times.seconds(data["time"]) == clock) for clock in wanted]
-    for clock, found in zip(wanted, rows, strict=True):
+def rows_at(
+    data: xr.Dataset, wanted: Any, model: str, remedy: str = "Add it, or choose another init_time."
+) -> list[int]:
+    """Where a series has each of the ``wanted`` times, in seconds. It must have each once."""
+    held, clock, rows = data["time"].values, times.seconds(data["time"]), []
+    for moment in np.atleast_1d(wanted):
+        found = np.flatnonzero(clock == moment)
         if found.size != 1:
-            date = date_label(times.dates(clock, data["time"].values))
+            date, nearest = times.dates(moment, held), held[np.abs(clock - moment).argmin()]
             raise IntervalError(
-                f"{model} needs one state at {date}, and the data has {found.size}. Give it that "
-                "time, or choose another init_time."
+                f"{model} needs one state at {date_label(date)}, and the data has {found.size}. It "
+                f"runs from {date_label(held.min())} to {date_label(held.max())}, and its nearest "
+                f"time is {date_label(nearest)}. "
+                + ("Keep one, with data.drop_duplicates('time')." if found.size else remedy)
             )
-    return data.isel(time=np.concatenate(rows))
+        rows.append(int(found[0]))
+    return rows
 
 
 def last_states(data: xr.Dataset, count: int, step: np.timedelta64, model: str) -> xr.Dataset:
     """The last ``count`` states of a series in order of time, ``step`` apart."""
     back = times.duration(step) * np.arange(count)[::-1]
-    return states_at(data, times.seconds(data["time"])[-1] - back, model)
+    return data.isel(time=rows_at(data, times.seconds(data["time"])[-1] - back, model))
 
 
 def positive_step(step: times.Duration) -> np.timedelta64:
@@ -107,19 +94,12 @@ def date_label(stamp: Any) -> str:
     return str(stamp)[:16]
 
 
-def _read(init_time: Any, like: np.ndarray) -> times.Seconds:
-    try:
-        given = np.atleast_1d(init_time)
-        if given.dtype.kind in "biuf" and given.size:
-            raise ValueError("a number is not a date")
-        calendar = xr.Dataset(coords={"time": like[:1]})  # in which standardize reads each date
-        starts = [standard_coordinates(calendar, stamp)["init_time"] for stamp in given]
-        return np.array([times.seconds(start) for start in starts], np.int64)
-    except ValueError as error:
-        raise IntervalError(
-            f"init_time={init_time!r} is not a date or a list of dates. Write it like "
-            "'2023-05-15T18'."
-        ) from error
+def _read(init_time: Any, like: xr.DataArray) -> list[int]:
+    """The starts in seconds, in the calendar of ``like``."""
+    starts = [int(times.seconds(times.parse_date(one, like))) for one in np.atleast_1d(init_time)]
+    if not starts or len(set(starts)) < len(starts):
+        raise IntervalError("init_time= must list at least one time, and none of them twice.")
+    return starts
 
 
 def _as_series(data: xr.Dataset, init_time: Any) -> xr.Dataset:
@@ -139,8 +119,7 @@ def _as_series(data: xr.Dataset, init_time: Any) -> xr.Dataset:
                 "The data has no time coordinate. Give it one, or for a single state say when it "
                 "is valid, as in init_time='2023-05-15T18'."
             )
-        like = np.zeros(1, "M8[ns]")
-        data = data.assign_coords(time=times.dates(_read(init_time, like)[0], like))
+        data = data.assign_coords(time=times.parse_date(init_time))
     if not data["time"].size:
         raise IntervalError("The data has no times left. Check the selection made along time.")
     if data["time"].ndim:

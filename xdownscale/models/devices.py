@@ -3,7 +3,7 @@
 import threading
 import warnings
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Literal, cast, get_args
 
 import numpy as np
@@ -41,7 +41,7 @@ def pick_precision(precision: Precision, device: "torch.device") -> Precision:
         raise InputError(
             f"Unknown precision {precision!r}. {choices(str(precision), get_args(Precision))}"
         )
-    offered = _precisions(device)
+    offered = precisions(device)
     if precision == "fastest":
         return offered[-1]
     if precision not in offered:
@@ -52,28 +52,30 @@ def pick_precision(precision: Precision, device: "torch.device") -> Precision:
     return precision
 
 
-def _precisions(device: "torch.device") -> list[Precision]:
+def precisions(device: "torch.device") -> list[Precision]:
     """What the device has instructions for, with the best last.
 
     On a GPU the two 16-bit types are equally fast, and float16 keeps three more bits.
     """
     import torch
 
+    from xdownscale.networks.kernels import has_bfloat16
+
     if device.type == "cuda":
         generation = torch.cuda.get_device_capability(device)[0]
         if generation >= 8:
             return ["float32", "tf32", "bfloat16", "float16"]
         return ["float32", "float16"] if generation == 7 else ["float32"]
-    if device.type == "cpu" and torch.backends.cpu.get_cpu_capability() == "AVX512":
-        asked = getattr(torch.cpu, "_is_avx512_bf16_supported", None)  # internal to PyTorch
-        if asked is not None and asked():
-            return ["float32", "bfloat16"]
-    return ["float32"]
+    return ["float32", "bfloat16"] if device.type == "cpu" and has_bfloat16() else ["float32"]
 
 
 @contextmanager
-def arithmetic(device: "torch.device", precision: Precision) -> Iterator[None]:
-    """Inside the block, matrix products and convolutions are made in ``precision``."""
+def arithmetic(device: "torch.device", precision: Precision = "float32") -> Iterator[None]:
+    """Inside the block, matrix products and convolutions are made in ``precision``.
+
+    Float32 has to be asked for too: by default PyTorch's convolutions on a GPU keep 10 of its 23
+    bits, and a result would then depend on its batch.
+    """
     import torch
 
     half = {"bfloat16": torch.bfloat16, "float16": torch.float16}.get(precision)
@@ -82,14 +84,6 @@ def arithmetic(device: "torch.device", precision: Precision) -> Iterator[None]:
         torch.autocast(device.type, half, enabled=half is not None, cache_enabled=False),
     ):
         yield
-
-
-def full_precision(device: "torch.device") -> AbstractContextManager[None]:
-    """Inside the block a GPU keeps all of float32's bits, so that no result depends on its batch.
-
-    PyTorch's default for convolutions there keeps 10 of the 23.
-    """
-    return _float32_mode(device, tf32=False)
 
 
 _ONE_AT_A_TIME = threading.RLock()

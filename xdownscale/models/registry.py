@@ -14,7 +14,7 @@ from xdownscale.models import catalogue
 from xdownscale.models.base import Model
 from xdownscale.models.downloads import cache_folder, download, is_url
 from xdownscale.models.storage import existing_file, read_tensors
-from xdownscale.models.weights import has_weights, weights_to_load
+from xdownscale.models.weights import weights_to_load
 
 if TYPE_CHECKING:
     import xdownscale as xd
@@ -178,8 +178,8 @@ def _is_name(source: object) -> bool:
 def _load_named(name: str, options: dict[str, Any]) -> Model:
     if name in catalogue.NAMES:
         cls = catalogue.find_class(catalogue.NAMES[name])
-        weighted = has_weights(name)
-        model = cls.from_weights(weights_to_load(name), **options) if weighted else cls(**options)
+        files = weights_to_load(name)
+        model = cls.from_weights(files, **options) if files else cls(**options)
     else:
         model = catalogue.added()[name](**options)
     if not isinstance(model, Model):

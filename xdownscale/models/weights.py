@@ -137,11 +137,6 @@ _WAYS_ROUND = {
 }
 
 
-def has_weights(name: str) -> bool:
-    """Whether a built-in model has weights, shipped or published."""
-    return name in SHIPPED or name in PUBLISHED
-
-
 def fetch_weights(name: str) -> dict[str, Path]:
     """Make sure that a named model's weights are on this machine, whole, without loading them.
 
@@ -181,15 +176,13 @@ def weights_to_load(name: str) -> dict[str, Path]:
     """The files, by their role, without which a named model cannot be loaded."""
     if name in SHIPPED:
         return {"model": _shipped(SHIPPED[name])}
-    files: dict[str, Path] = {}
-    for part in PUBLISHED.get(name, ()):
-        files |= _cached_part(part) or _download_part(part, name)
-    return files
+    parts = (_part(part, name) for part in PUBLISHED.get(name, ()))
+    return {role: file for files in parts for role, file in files.items()}
 
 
 def precipitation_weights(name: str) -> dict[str, Path]:
     """The files of a published model's precipitation network, by their role."""
-    return _cached_part("precipitation network") or _download_part("precipitation network", name)
+    return _part("precipitation network", name)
 
 
 def _shipped(name: str) -> Path:
@@ -203,7 +196,8 @@ def _shipped(name: str) -> Path:
     return file
 
 
-def _cached_part(part: str) -> dict[str, Path] | None:
+def _part(part: str, name: str) -> dict[str, Path]:
+    """A part's files by their role: from a source that is cached, or the first that works."""
     folder = cache_folder()
     for source in PARTS[part]:
         if all(
@@ -211,10 +205,6 @@ def _cached_part(part: str) -> dict[str, Path] | None:
             for f in source.values()
         ):
             return {role: folder / remote.name for role, remote in source.items()}
-    return None
-
-
-def _download_part(part: str, name: str) -> dict[str, Path]:
     failures: list[str] = []
     for source in PARTS[part]:
         try:

@@ -52,9 +52,20 @@ def dense(x: Tensor, weight: Tensor, bias: Tensor | None = None, *, gelu: bool =
 def packed(weight: Tensor, rows: int) -> Tensor:
     """``weight`` as :func:`dense` reads it fastest, ``rows`` at a time and without gradients."""
     weight = weight.to(working_type(weight))
-    if weight.is_cpu and weight.dtype != torch.float64 and _has_onednn():
+    native = weight.dtype == torch.float32 or (weight.dtype == torch.bfloat16 and has_bfloat16())
+    if weight.is_cpu and native and _has_onednn():
         return torch.ops.mkldnn._reorder_linear_weight(weight, rows)
     return weight
+
+
+def has_bfloat16() -> bool:
+    """Whether the CPU has instructions for bfloat16 products. PyTorch has no public way to ask."""
+    try:
+        return (
+            torch.cpu._is_avx512_bf16_supported() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+        )
+    except AttributeError:
+        return False
 
 
 def _onednn(x: Tensor, weight: Tensor, bias: Tensor | None, activation: str = "none") -> Tensor:

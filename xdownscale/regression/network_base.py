@@ -16,7 +16,7 @@ from xdownscale._support import Array
 from xdownscale.errors import InputError, choices
 from xdownscale.fields.times import HOUR, Dates
 from xdownscale.models.datasets import pack
-from xdownscale.models.devices import full_precision, pick_device
+from xdownscale.models.devices import arithmetic, pick_device
 from xdownscale.models.network import NetworkModel
 from xdownscale.models.storage import digest
 from xdownscale.regression.base import Output, PredictorBatch, Regression
@@ -256,7 +256,7 @@ class NetworkRegression(NetworkModel, Regression):
 
         def run(batch: PredictorBatch) -> Array:
             x, season, whole = self.tensors(batch, chosen)
-            with torch.inference_mode(), full_precision(chosen):
+            with torch.inference_mode(), arithmetic(chosen):
                 raw = torch.cat([self.forward(net, x, season, batch) for net in networks], dim=1)
                 values = decode(raw, climate).cpu().numpy()
             return np.where(whole[:, None], values, np.nan)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from xdownscale.errors import ModelError, choices
+from xdownscale.models.devices import precisions
 from xdownscale.training.processes import Processes
 
 
@@ -51,13 +52,11 @@ class Objective:
     ) -> float:
         """Take one step on the mean loss of ``batches``, at ``rate`` times the learning rates."""
         device = processes.device.type
-        half = (
-            torch.float16
-            if device == "cuda" and not torch.cuda.is_bf16_supported()
-            else torch.bfloat16
-        )
+        # bfloat16 needs no scaling of the loss, so float16 is only for GPUs that have no other.
+        older_gpu = device == "cuda" and "bfloat16" not in precisions(processes.device)
+        half = torch.float16 if older_gpu else torch.bfloat16
         if self.scaler is None:
-            self.scaler = torch.amp.GradScaler(device, enabled=mixed and half == torch.float16)
+            self.scaler = torch.amp.GradScaler(device, enabled=mixed and older_gpu)
         self.optimizer.zero_grad()
         total = 0.0
         for batch in batches:
