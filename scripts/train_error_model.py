@@ -17,10 +17,9 @@ from scipy.special import expit, ndtri
 from train_weights import record_hashes
 
 import xdownscale as xd
-from xdownscale.calibration.cases import ForecastSteps, Places, Summary
 from xdownscale.calibration.copula import DURATIONS, LENGTHS
-from xdownscale.calibration.error_model import CIRCUMSTANCES, TERMS, ErrorModel
-from xdownscale.calibration.inputs import Inputs
+from xdownscale.calibration.error_model import CIRCUMSTANCES, TERMS, ErrorModel, Summary
+from xdownscale.calibration.inputs import ForecastSteps, Inputs, Places
 from xdownscale.fields.quantities import quantity_named
 from xdownscale.fields.times import HOUR
 from xdownscale.grids.sphere import EARTH_RADIUS
@@ -113,8 +112,9 @@ class Matched:
 
         A dry value only bounds its score, so it gets the mean of the scores below that bound.
         """
-        predicted = model.predict(self.summary, self.steps, self.places)
-        share = expit((model.transform(self.truth) - predicted.location) / predicted.scale)
+        known = model.circumstances(self.summary, self.steps, self.places)
+        location, scale = model.distribution(self.summary, known)
+        share = expit((model.transform(self.truth) - location) / scale)
         share = share.astype(float).clip(1e-4, 1 - 1e-4)
         bound = ndtri(share)
         below = -np.exp(-(bound**2) / 2) / np.sqrt(2 * np.pi) / share

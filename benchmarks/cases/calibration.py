@@ -9,8 +9,8 @@ from benchmarks.cases.downscaling import italy
 from benchmarks.job import Job, case
 
 
-def forecast(setting):
-    coarse, dem = italy(setting)
+def forecast(setting, steps=16):
+    coarse, dem = italy(setting, steps)
     return xd.standardize(coarse, init_time="2023-05-15T18", accumulation="6h"), dem
 
 
@@ -23,15 +23,16 @@ def calibrate(setting):
 @case("downscale, terrain, 20 members, calibrated", calibrated=True)
 @case("downscale, terrain, 20 members, not calibrated", calibrated=False)
 def downscale(setting, calibrated):
-    coarse, dem = forecast(setting)
+    coarse, dem = forecast(setting, 4)
     options = {"members": 20, "seed": 0, "calibrate": calibrated, "device": setting.device}
     return Job(xd.downscale, coarse, (dem,), options, {"lead_time": 8})
 
 
-@case("fit, Calibration, 1,000 stations, 2 years, 10 leads")
+@case("fit, Calibration")
 def fit(setting):
+    """Two years of runs with ten leads and five members, at 200 stations. Size 5 has 1,000."""
     rng = np.random.default_rng(0)
-    runs, count, leads = setting.fixed(730, 30), setting.long(1000, 3), np.arange(1, 11)
+    runs, count, leads = setting.fixed(730, 30), setting.long(200, 3), np.arange(1, 11)
     sites = weather.stations(weather.fields(1, 40, 40), count).set_coords("elevation").coords
     times = xr.date_range("2021", periods=runs + 10)
     truth = 283 + 5 * rng.standard_normal((times.size, count), np.float32)

@@ -129,6 +129,7 @@ def test_a_faulty_sensor_does_not_move_the_model_and_is_reported(reason):
     with pytest.warns(UserWarning, match=f"t2m at S1 is {reason}"):
         model = xd.Calibration().fit(runs, faulty)
     assert model.rejected[["point", "reason"]].values.tolist() == [["S1", reason]]
+    assert "fitted to t2m at 3 stations until 2021-07-20T00:00" in repr(model)
     found = errors(xd.calibrate(runs, model, seed=0), observed).isel(station=1)
     assert abs(found.mean()) < 0.3
     assert found.std("member").mean() < 1.6

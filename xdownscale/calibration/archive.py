@@ -1,32 +1,34 @@
 """What an archive of forecasts and observations adds to the shipped error model."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 import numpy as np
 
 from xdownscale._support import Array
 from xdownscale.calibration import sensors
-from xdownscale.calibration.cases import HOURS_OF_DAY, ForecastSteps, hour_of_day
 from xdownscale.calibration.error_model import Prediction
+from xdownscale.calibration.inputs import HOURS_OF_DAY, ForecastSteps, hour_of_day
 from xdownscale.calibration.kriging import Kriging, Sites
-from xdownscale.calibration.pooling import Cases, fit_pooled, likelihood_slopes
+from xdownscale.calibration.pooling import PairsOfHour, fit_pooled, likelihood_slopes
 from xdownscale.calibration.recent import MEMORIES, RecentErrors
-from xdownscale.calibration.terms import Design, Terms
+from xdownscale.calibration.terms import ONE, Design, Term, Terms
 from xdownscale.fields.times import DAY
-
-if TYPE_CHECKING:
-    from scipy.sparse import csr_array
 
 #: The weight of each running mean of errors, until an archive of a year or two says better.
 _USUAL_RECENT = {False: (0.15, 0.1, 0.3), True: (0.0, 0.0, 0.2)}  # by whether it is censored
-_RECENT_SPREADS = (0.15, 0.08, 0.04)
+_RECENT_SIZES = (0.15, 0.08, 0.04)
 _SHORT_ARCHIVE = {False: 25, True: 50}  # days, at which each pair counts half
 _RECENT_CASES = 500_000
-_KEPT_TIMES = 64  # of the observations, so that a sensor that sticks later is noticed
+_KEPT_TIMES = 64  # in a `History`
 _PLAIN_BIAS, _ODD_BIAS, _GREATEST_ERROR = 4.0, 4.0, 4.0  # scales
 _STD = np.pi / 3**0.5  # of a logistic distribution whose scale is 1
+
+#: The last times observed, and the truth, location and scale then: (3, time, point).
+History = tuple[Array, Array]
+#: A point's index, what is wrong there, and the times at which it is.
+Fault = tuple[int, str, Array]
 
 
 @dataclass(frozen=True)
@@ -65,7 +67,7 @@ class Pairs:
     def by_time(self, *values: Array) -> tuple[Array, Array]:
         """The times observed, and means of (step, point) arrays for each: (array, time, point).
 
-        Short leads count most, since their errors hold least chance.
+        Short leads count most, since their errors are the least random.
         """
         from scipy.sparse import csr_array
 
@@ -89,13 +91,13 @@ class Pairs:
         times, errors = self.by_time(errors.clip(-limit, limit))
         return times, errors[0]
 
-    def checked(self, earlier: tuple[Array, Array] | None) -> tuple["Pairs", "SensorCheck"]:
-        """Without the faulty observations. ``earlier`` is the last check's ``history``."""
+    def checked(self, earlier: History | None) -> tuple["Pairs", list[Fault], History]:
+        """The pairs without faulty observations, the faults, and the history for the next check."""
         times, series = self.by_time(self.prediction.location, self.prediction.scale)
         rows = np.searchsorted(times, self.prediction.steps.end)
         observed = np.full(series.shape[1:], np.nan, np.float32)
-        steps, points = np.nonzero(self.known)
-        observed[rows[steps], points] = self.truth[steps, points]
+        for row, truth, known in zip(rows, self.truth, self.known, strict=True):
+            np.copyto(observed[row], truth, where=known)
         series = np.concatenate([observed[None], series])
         new = slice(-times.size, None)
         if earlier is not None:
@@ -106,17 +108,12 @@ class Pairs:
         found = {reason: faulty[new] for reason, faulty in found.items()}
         truth = np.where(np.any([*found.values()], axis=0)[rows], np.nan, self.truth)
         kept = np.flatnonzero(np.isfinite(series[0]).any(1))[-_KEPT_TIMES:]
-        check = SensorCheck(times[new], found, (times[kept], series[:, kept]))
-        return replace(self, truth=truth), check
-
-
-@dataclass(frozen=True)
-class SensorCheck:
-    """The faults found, by reason (time, point), and the last times with what was seen then."""
-
-    times: Array
-    faults: Mapping[str, Array]
-    history: tuple[Array, Array]
+        faults = [
+            (point, reason, times[new][faulty[:, point]])
+            for reason, faulty in found.items()
+            for point in np.flatnonzero(faulty.any(0)).tolist()
+        ]
+        return replace(self, truth=truth), faults, (times[kept], series[:, kept])
 
 
 @dataclass(frozen=True)
@@ -125,17 +122,17 @@ class LocalCorrection:
 
     Attributes
     ----------
-    lasting, passing
-        The coefficients of the `Design`'s terms, and of the recent errors' terms. Each has those
-        of the location and of the log-scale, shaped (hour, point, term).
+    coefficients, recent_weights
+        Of the `Design`'s terms, and of the recent errors' terms. Each has those of the location
+        and of the log-scale, shaped (hour, point, term).
     usual_error
         The standard deviation of each point's errors.
     """
 
     sites: Sites
     design: Design
-    lasting: tuple[Array, Array]
-    passing: tuple[Array, Array]
+    coefficients: tuple[Array, Array]
+    recent_weights: tuple[Array, Array]
     recent: RecentErrors
     usual_error: Array
     kriging: Kriging
@@ -143,9 +140,10 @@ class LocalCorrection:
     @classmethod
     def fit(cls, pairs: Pairs, sites: Sites) -> Self:
         """Learn from pairs that are free of faults."""
-        shipped, known = pairs.prediction.knowing(prominence=sites.prominence(sites)), pairs.known
-        design = Design.of(shipped.predictors, shipped.steps, known, pairs.censored)
-        terms = design.terms(shipped.predictors, shipped.steps)
+        shipped, known = pairs.prediction, pairs.known
+        predictors = {**shipped.predictors, "prominence": sites.prominence(sites)}
+        design = Design.of(predictors, shipped.steps, known, pairs.censored)
+        terms = design.terms(predictors, shipped.steps)
         unit = float(np.mean(shipped.scale, where=known))
         days = np.unique(shipped.steps.valid[known.any(1)] // DAY).size
         # Forecasts of one day err alike, and a few weeks may all have one kind of weather.
@@ -154,70 +152,61 @@ class LocalCorrection:
         if not pairs.censored:  # a bias that no weather gives, as in a deep valley, is believed
             bias = sensors.median(pairs.truth - shipped.location) / unit
             plain = float(np.mean(np.square(bias) * (np.abs(bias) > _PLAIN_BIAS)))
-            one, (network, point, hour) = terms[0][0]
-            terms[0][0] = one, (network, (point**2 + plain) ** 0.5, hour)
-        lasting = _regression(pairs, terms, worth, unit)
-        kriging = Kriging.fit(sites, lasting[0][..., :2].sum(-1).mean(0), _ODD_BIAS * unit)
+            network, point, hour = terms[0][0].sizes
+            terms[0][0] = Term(ONE, ONE, (network, (point**2 + plain) ** 0.5, hour))
+        found = _regression(pairs, terms, worth, unit)
+        kriging = Kriging.fit(sites, found[0][..., :2].sum(-1).mean(0), _ODD_BIAS * unit)
 
-        corrected = Prediction(shipped.steps, *_corrected(shipped, terms, lasting), {})
+        corrected = _corrected(shipped, terms, found)
+        del terms  # whose scores are as large as the archive
         errors = pairs.errors(corrected)
         # In a short archive, the errors that a fit leaves seem to undo each other.
         worth *= min(days / 730, 1) ** 4
-        passing = _fit_recent(replace(pairs, prediction=corrected), errors, worth)
+        recent_weights = _fit_recent(replace(pairs, prediction=corrected), errors, worth)
         recent = RecentErrors.empty(known.shape[1]).added(*errors)
         usual_error = _STD * np.mean(corrected.scale, axis=0, where=known)
-        return cls(sites, design, lasting, passing, recent, usual_error, kriging)
+        return cls(sites, design, found, recent_weights, recent, usual_error, kriging)
 
     def updated(self, pairs: Pairs) -> "LocalCorrection":
         """With the errors of newer pairs, at the same points, in its running means."""
-        shipped = pairs.prediction.knowing(prominence=self.sites.prominence(self.sites))
-        terms = self.design.terms(shipped.predictors, shipped.steps)
-        corrected = Prediction(shipped.steps, *_corrected(shipped, terms, self.lasting), {})
+        shipped = pairs.prediction
+        predictors = {**shipped.predictors, "prominence": self.sites.prominence(self.sites)}
+        terms = self.design.terms(predictors, shipped.steps)
+        corrected = _corrected(shipped, terms, self.coefficients)
         return replace(self, recent=self.recent.added(*pairs.errors(corrected)))
 
-    def recent_effect(self, steps: ForecastSteps) -> tuple[Array, Array]:
+    def _recent_effect(self, steps: ForecastSteps) -> tuple[Array, Array]:
         """What the last errors add to the location and the log-scale, at the fitted points."""
         means = self.recent.means(steps)
         shift, widening = (
-            _sum(terms, coefficients, steps)
-            for terms, coefficients in zip(_recent_terms(means, steps), self.passing, strict=True)
+            _sum(terms, weights, steps)
+            for terms, weights in zip(_recent_terms(means, steps), self.recent_weights, strict=True)
         )
-        # A week's mean error beyond a usual day's is no chance: the model or the site has changed.
+        # If a week's mean error exceeds a usual day's, the model or the site has changed.
         week = means[0, 1]
         changed = 1 - np.square(self.usual_error / np.maximum(np.abs(week), self.usual_error))
         return shift + changed * (week - shift), widening
 
-    def at(self, targets: Sites, same: Array, cooling: Array) -> "SpreadCorrection":
-        """The correction at any points. ``same`` is the fitted point that each is, or -1."""
+    def at(self, targets: Sites, same: Array, cooling: Array) -> Callable[[Prediction], Prediction]:
+        """The function that corrects the shipped model's prediction at any points.
+
+        ``same`` is the fitted point that each is, or -1. ``cooling`` is taken from the forecast
+        first, for the points' height above the model's ground.
+        """
         weights, variance = self.kriging.weights(self.sites, targets, same)
-        location, scale = (np.stack([weights @ hour for hour in x]) for x in self.lasting)
+        location, scale = (np.stack([weights @ hour for hour in x]) for x in self.coefficients)
         prominence = self.sites.prominence(targets)
-        return SpreadCorrection(self, (location, scale), weights, variance, prominence, cooling)
 
+        def correct(shipped: Prediction) -> Prediction:
+            steps, moved = shipped.steps, shipped.location - cooling
+            predictors = {**shipped.predictors, "location": moved, "prominence": prominence}
+            terms = self.design.terms(predictors, steps)
+            local = _corrected(replace(shipped, location=moved), terms, (location, scale))
+            shift, widening = ((weights @ x.T).T for x in self._recent_effect(steps))
+            squared = np.square(local.scale * np.exp(widening)) + variance / _STD**2
+            return Prediction(steps, local.location + shift, np.sqrt(squared), {})
 
-@dataclass(frozen=True)
-class SpreadCorrection:
-    """A local correction, carried to the points of one forecast.
-
-    ``cooling`` is taken from the forecast first, for the points' height above the model's ground.
-    """
-
-    source: LocalCorrection
-    lasting: tuple[Array, Array]
-    weights: "csr_array"
-    variance: Array
-    prominence: Array
-    cooling: Array
-
-    def __call__(self, shipped: Prediction) -> tuple[Array, Array]:
-        """The corrected location and scale."""
-        source, steps, moved = self.source, shipped.steps, shipped.location - self.cooling
-        shipped = replace(shipped, location=moved)
-        predictors = shipped.knowing(location=moved, prominence=self.prominence).predictors
-        location, scale = _corrected(shipped, source.design.terms(predictors, steps), self.lasting)
-        shift, widening = ((self.weights @ x.T).T for x in source.recent_effect(steps))
-        scale = np.square(scale * np.exp(widening)) + self.variance / _STD**2
-        return location + shift, np.sqrt(scale)
+        return correct
 
 
 def _fit_recent(pairs: Pairs, errors: tuple[Array, Array], worth: float) -> tuple[Array, Array]:
@@ -229,7 +218,7 @@ def _fit_recent(pairs: Pairs, errors: tuple[Array, Array], worth: float) -> tupl
     terms = _recent_terms(RecentErrors.replayed(*errors, steps), steps)
     usual = np.zeros(len(terms[0]), np.float32)
     usual[: MEMORIES.size] = _USUAL_RECENT[pairs.censored]
-    shift = sum(weight * values for weight, (values, _) in zip(usual, terms[0], strict=True))
+    shift = sum(weight * term.score for weight, term in zip(usual, terms[0], strict=True) if weight)
     usually = Prediction(steps, known.location[rows] + shift, known.scale[rows], {})
     location, scale = _regression(Pairs(usually, pairs.truth[rows], pairs.censored), terms, worth)
     return location + usual, scale
@@ -238,24 +227,26 @@ def _fit_recent(pairs: Pairs, errors: tuple[Array, Array], worth: float) -> tupl
 def _recent_terms(means: Array, steps: ForecastSteps) -> tuple[Terms, Terms]:
     errors, freshness = means
     lead = np.log1p(steps.lead_days[:, None] / 2).astype(np.float32) - 0.5
-    location = [*errors, *(errors * lead)]
-    return [(x, _RECENT_SPREADS) for x in location], [(freshness[1], _RECENT_SPREADS)]
+    location = [Term(factor, mean, _RECENT_SIZES) for factor in (ONE, lead) for mean in errors]
+    return location, [Term(ONE, freshness[1], _RECENT_SIZES)]
 
 
 def _sum(terms: Terms, coefficients: Array, steps: ForecastSteps) -> Array:
     hours = hour_of_day(steps.end)
     hours = hours[:1] if (hours == hours[0]).all() else hours
     total = np.zeros((steps.end.size, coefficients.shape[1]), np.float32)
-    for column, (values, _) in enumerate(terms):
-        total += values * coefficients[hours, :, column]
+    product = np.empty_like(total)
+    for column, (factor, score, _) in enumerate(terms):
+        np.multiply(factor, coefficients[hours, :, column], out=product)
+        total += product if score is ONE else np.multiply(product, score, out=product)
     return total
 
 
 def _corrected(
     shipped: Prediction, terms: tuple[Terms, Terms], coefficients: tuple[Array, Array]
-) -> tuple[Array, Array]:
+) -> Prediction:
     shift, widening = (_sum(*part, shipped.steps) for part in zip(terms, coefficients, strict=True))
-    return shipped.location + shift, shipped.scale * np.exp(widening)
+    return Prediction(shipped.steps, shipped.location + shift, shipped.scale * np.exp(widening), {})
 
 
 def _regression(
@@ -269,19 +260,23 @@ def _regression(
     if pairs.censored:  # on the root's scale, an error matters in proportion to the amount
         amount = np.where(known, np.maximum(shipped.location, 0) + shipped.scale, 0)
         weight *= amount / np.mean(amount, where=known)
-    columns = [np.where(known, x, 1) for x in (pairs.truth, shipped.location, shipped.scale)]
-    cases = []
+    by_hour = []
     for hour in seen:
         rows = slice(None) if seen.size == 1 else hours == hour
-        truth, location, scale, weights = (x[rows].T.copy() for x in (*columns, weight))
-        stacks = [np.empty((len(truth), len(part), truth.shape[1]), np.float32) for part in terms]
-        for stack, part in zip(stacks, terms, strict=True):
-            for column, (values, _) in enumerate(part):
-                stack[:, column] = np.broadcast_to(values, known.shape)[rows].T
-        cases.append(Cases(truth, location, scale, weights, (stacks[0], stacks[1])))
-    spreads = [np.array([spread for _, spread in part]).T for part in terms]
-    fitted = fit_pooled(cases, [spreads[0] * unit, spreads[1]], censored=pairs.censored)
+        sides = (pairs.truth, shipped.location, shipped.scale)
+        truth, location, scale = (np.where(known[rows], x[rows], 1).T.copy() for x in sides)
+        turned = _turned(terms, rows)
+        by_hour.append(PairsOfHour(truth, location, scale, weight[rows].T.copy(), turned))
+    sizes = [np.array([term.sizes for term in part]).T for part in terms]
+    fitted = fit_pooled(by_hour, [sizes[0] * unit, sizes[1]], censored=pairs.censored)
     tables = [np.repeat(by_point[None], HOURS_OF_DAY, 0) for _, by_point in fitted]
-    for table, (by_hour, _) in zip(tables, fitted, strict=True):
-        table[seen] = by_hour
+    for table, (hourly, _) in zip(tables, fitted, strict=True):
+        table[seen] = hourly
     return tables[0].astype(np.float32), tables[1].astype(np.float32)
+
+
+def _turned(terms: tuple[Terms, Terms], rows: Array | slice) -> list[Terms]:
+    """The terms at some steps, as (point, step). Those that shared a score still do."""
+    arrays = {id(x): np.atleast_2d(x) for part in terms for term in part for x in term[:2]}
+    turned = {key: (x[rows] if len(x) > 1 else x).T.copy() for key, x in arrays.items()}
+    return [[Term(turned[id(a)], turned[id(b)], sizes) for a, b, sizes in part] for part in terms]

@@ -8,10 +8,9 @@ import numpy as np
 import xarray as xr
 
 from xdownscale._support import Array
-from xdownscale.calibration.cases import Places
 from xdownscale.calibration.copula import Waves
 from xdownscale.calibration.drawing import Drawing
-from xdownscale.calibration.inputs import Inputs, require_lead_times, with_speeds
+from xdownscale.calibration.inputs import Inputs, Places, require_lead_times, with_speeds
 from xdownscale.calibration.model import Calibration
 from xdownscale.errors import InputError, MissingVariableError
 from xdownscale.fields.containers import Data
@@ -132,8 +131,8 @@ def calibrated(
             wanted = fitted.correction.design.ranges
         error_model, inputs = model.error_models[quantity.family], Inputs.of(source, name, wanted)
         amplitudes = _amplitudes(waves, quantity, error_model.coupling, keys)
-        predictor = inputs.predictor(error_model, points)
-        drawing = Drawing(predictor, correction, waves, amplitudes, parents, name in sub_grid)
+        averaged = name in sub_grid
+        drawing = Drawing(error_model, points, correction, waves, amplitudes, parents, averaged)
         fields[name] = drawing.members(inputs)
     keep_in_order(fields, raw.variables)
     _turn_into_components(fields, raw)
@@ -174,7 +173,7 @@ def _by_parent(data: xr.Dataset, parents: Array) -> xr.Dataset:
 
 
 def _amplitudes(waves: Waves, quantity: Quantity, coupling: float, keys: Array) -> Array:
-    """A family's own noise, mixed with that of the quantity that bounds it."""
+    """The amplitudes of a quantity's noise, correlated with that of a quantity that bounds it."""
     own, partner = waves.amplitudes(quantity.family, keys), quantity.at_most or quantity.at_least
     if partner is None:
         return own

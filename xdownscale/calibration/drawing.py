@@ -2,15 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import xarray as xr
 
 from xdownscale._support import Array
-from xdownscale.calibration.cases import ForecastSteps
 from xdownscale.calibration.copula import Waves, gaussian_field, logistic_scores
-from xdownscale.calibration.error_model import Prediction
-from xdownscale.calibration.inputs import Inputs, Predictor
+from xdownscale.calibration.error_model import ErrorModel, Prediction
+from xdownscale.calibration.inputs import ForecastSteps, Inputs, Places
 from xdownscale.fields.keeping import is_one_forecast, keeping_chunks
 from xdownscale.ops.crop import as_slice
 
@@ -35,8 +35,9 @@ class Drawing:
         means of their cells, and lack that part of the error.
     """
 
-    predictor: Predictor
-    correction: Callable[[Prediction], tuple[Array, Array]] | None
+    model: ErrorModel
+    places: Places
+    correction: Callable[[Prediction], Prediction] | None
     waves: Waves
     amplitudes: Array
     parents: Array
@@ -44,7 +45,7 @@ class Drawing:
 
     def members(self, inputs: Inputs) -> xr.Variable:
         """The calibrated variable, which is lazy if the raw one is."""
-        grid, raw = self.predictor.places.grid, inputs.forecast.variable
+        grid, raw = self.places.grid, inputs.forecast.variable
         if "member" not in raw.dims:
             raw = raw.set_dims(["member", *raw.dims])
         others = [
@@ -59,7 +60,7 @@ class Drawing:
                 room = max(1, room // chunks[dim])
             raw, *others = (x.chunk({d: chunks[d] for d in x.dims}) for x in (raw, *others))
         drawn = xr.apply_ufunc(
-            self._draw_chunk,
+            partial(self._draw_chunk, tuple(inputs.companions), inputs.alike),
             raw,
             *ForecastSteps.variables(inputs.forecast),
             *others,
@@ -76,23 +77,24 @@ class Drawing:
         return drawn.transpose(*first, ...)
 
     def _draw_chunk(
-        self, raw: Array, init: Array, lead: Array, window: Array, *others: Array
+        self, names: tuple[str, ...], alike: tuple[str, ...], raw: Array, *arrays: Array
     ) -> Array:
-        grid = self.predictor.places.grid
+        """``arrays`` are the three of `ForecastSteps`, and then the companions with these names."""
+        grid = self.places.grid
         shape = raw.shape[: raw.ndim - 1 - len(grid.dims)]
-        steps = ForecastSteps.flattened(shape, init, lead, window)
+        steps = ForecastSteps.flattened(shape, *arrays[:3])
         raw = np.asarray(raw, np.float32).reshape(steps.init.size, raw.shape[len(shape)], grid.size)
-        flat = [np.asarray(one, np.float32).reshape(-1, grid.size) for one in others]
-        prediction = self.predictor(raw, steps, flat)
-        location, scale = prediction.location, prediction.scale
+        flat = [np.asarray(one, np.float32).reshape(-1, grid.size) for one in arrays[3:]]
+        companions = dict(zip(names, flat, strict=True))
+        prediction = self.model.predict(raw, steps, self.places, companions, alike)
         if self.correction is not None:
-            location, scale = self.correction(prediction)
-        drawn = self._draw(raw, steps, location, scale)
+            prediction = self.correction(prediction)
+        drawn = self._draw(raw, steps, prediction.location, prediction.scale)
         return drawn.reshape(*shape, self.parents.size, *grid.shape)
 
     def _draw(self, raw: Array, steps: ForecastSteps, location: Array, scale: Array) -> Array:
         """Members shaped (step, member, point), from their distribution (step, point)."""
-        model, vectors = self.predictor.model, self.predictor.places.vectors
+        model, vectors = self.model, self.places.vectors
         inner = model.sub_grid * (1 - model.growth(steps)) * self.sub_grid
         inner = inner.astype(np.float32)[:, None, None]
         drawn = np.full((len(raw), self.parents.size, raw.shape[2]), np.nan, np.float32)
@@ -118,25 +120,19 @@ class Drawing:
         missing = np.isnan(parents)
         if not missing.any():
             return logistic_scores(noise, parents)
-        # The known members take the slices that their number gives them, spread over all.
-        shuffled = np.take_along_axis(np.sort(parents), self._stand_ins(missing), axis=-1)
-        return np.where(
-            missing, np.nan, logistic_scores(noise, np.where(missing, shuffled, parents))
-        )
-
-    @staticmethod
-    def _stand_ins(missing: Array) -> Array:
-        """For each missing member, the rank of a known one; these ranks are evenly spread."""
+        # Missing members are ranked evenly among the known ones, which so span the distribution.
         absent = missing.sum(-1, keepdims=True)
         place = (np.cumsum(missing, -1) - 0.5) / np.maximum(absent, 1)
-        return (place * (missing.shape[-1] - absent)).astype(np.intp).clip(0)
+        ranks = (place * (missing.shape[-1] - absent)).astype(np.intp).clip(0)
+        filled = np.where(missing, np.take_along_axis(np.sort(parents), ranks, axis=-1), parents)
+        return np.where(missing, np.nan, logistic_scores(noise, filled))
 
     def _values(self, scores: Array, location: Array, scale: Array, inner: Array) -> Array:
         """The values that have these scores, less the ``inner`` share of their variance."""
-        restore = self.predictor.model.restore
+        restore = self.model.restore
         scores *= scale * np.sqrt(1 - inner)
         scores += location
-        if not (self.sub_grid and self.predictor.model.censored):
+        if not (self.sub_grid and self.model.censored):
             return restore(scores)
         # A cell's mean is that of its wetter and its drier half, so none of the rain is lost.
         half = scale * np.sqrt(inner * np.float32(np.pi**2 / 3))

@@ -8,15 +8,17 @@ regression: extended versus separate versus ordered versus censored. Monthly Wea
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
 import numpy as np
 
 from xdownscale._support import Array
-from xdownscale.calibration.cases import ForecastSteps, Places, Summary
+from xdownscale.calibration.inputs import DEVIATION, ForecastSteps, Places
 from xdownscale.fields.times import DAY
+from xdownscale.grids.grid import Grid
+from xdownscale.grids.sphere import KM_PER_DEGREE
 
 #: The rows of the coefficients. The first five give the location, and the others the variance.
 TERMS = ("intercept", "onset", "slope", "near", "wide", "floor", "growth", "amount", "spread")
@@ -25,12 +27,53 @@ CIRCUMSTANCES = (
     *("always", "lead", "ensemble", "ensemble x lead", "window"),
     *("tropics", "tropics x lead", "warmth", "grid x lead", "height"),
 )
+#: The half-widths, in degrees, of the boxes over which rain is averaged.
+NEIGHBOURHOODS = (0.5, 2.0)
+#: No box reaches further, so a crop changes no value that is more cells than this from its edge.
+REACH = 8
 USUAL_HEIGHT = 300.0  # m, assumed where none is given
 _SUMMARISED_MEMBERS = 50  # assumed for an ensemble that comes as a mean and a deviation
 _EXTREME = 9.0  # the root of a day's rain in mm
 _SHARE_LEADS = (1.5, 7.0)  # days, at which the two sets of shares hold
 _LONGEST_LEAD = 16  # days; later steps have the error of this one
 _TROPICS = (25.0, 40.0)  # degrees of latitude, between which rain changes its kind
+
+
+@dataclass(frozen=True)
+class Summary:
+    """A single run or an ensemble in a few numbers, each shaped (step, point).
+
+    Attributes
+    ----------
+    mean, spread
+        The mean and standard deviation of the members, on the scale of the error model.
+    size
+        The number of members.
+    surroundings
+        For each of the neighbourhoods, how far its mean lies above the point's own. It is empty
+        at stations, and for quantities that do not use it.
+    """
+
+    mean: Array
+    spread: Array
+    size: int
+    surroundings: tuple[Array, ...] = ()
+
+    @classmethod
+    def of(cls, members: Array, grid: Grid | None = None) -> Self:
+        """Summarise values shaped (step, member, point), and their surroundings on ``grid``."""
+        if members.shape[1] == 1:
+            mean, spread = members[:, 0], np.zeros_like(members[:, 0])
+        else:
+            known = np.isfinite(members)
+            count = known.sum(axis=1, dtype=members.dtype)
+            with np.errstate(invalid="ignore"):
+                mean = np.sum(members, axis=1, where=known) / count
+            squares = np.sum(np.square(members - mean[:, None]), axis=1, where=known)
+            spread = np.sqrt(squares / np.maximum(count - 1, 1))
+        boxes = () if grid is None or grid.is_points else NEIGHBOURHOODS
+        around = tuple(_box_mean(mean, grid, degrees) - mean for degrees in boxes if grid)
+        return cls(mean, spread, members.shape[1], around)
 
 
 @dataclass(frozen=True)
@@ -49,10 +92,6 @@ class Prediction:
     location: Array
     scale: Array
     predictors: Mapping[str, Array]
-
-    def knowing(self, **predictors: Array) -> "Prediction":
-        """The same, with further predictors."""
-        return replace(self, predictors={**self.predictors, **predictors})
 
 
 @dataclass(frozen=True)
@@ -127,16 +166,33 @@ class ErrorModel:
         far = np.interp(steps.lead_days, _SHARE_LEADS, (0, 1))[:, None, None]
         return (1 - far) * self.shares[0] + far * self.shares[1]
 
-    def predict(self, summary: Summary, steps: ForecastSteps, places: Places) -> Prediction:
-        """The distribution of the truth about each value."""
+    def predict(
+        self,
+        members: Array,
+        steps: ForecastSteps,
+        places: Places,
+        companions: Mapping[str, Array],
+        alike: Sequence[str],
+    ) -> Prediction:
+        """The distribution of the truth about values shaped (step, member, point).
+
+        ``companions``, shaped (step, point), and ``alike`` are as in `Inputs`.
+        """
+        others = dict(companions)
+        summary = self.summarise(members, places, others.pop(DEVIATION, None))
         location, scale = self.distribution(summary, self.circumstances(summary, steps, places))
         predictors = {
             "location": location,
             "scale": np.log(scale),
             "spread": summary.spread / scale,
+            "lead": np.sqrt(self.growth(steps))[:, None],
+            **dict(zip(("near", "wide"), summary.surroundings, strict=False)),
+            **others,
         }
-        predictors["lead"] = np.sqrt(self.growth(steps))[:, None]
-        predictors |= dict(zip(("near", "wide"), summary.surroundings, strict=False))
+        for key in alike:
+            predictors[key] = self.transform(others[key]) - summary.mean
+        if alike:
+            predictors["disagreement"] = np.abs(predictors[alike[0]]) / scale
         return Prediction(steps, location, scale, predictors)
 
     def circumstances(
@@ -178,8 +234,33 @@ class ErrorModel:
         return location, (variance + _exp(term["amount"]) * amount**2) ** 0.5
 
 
+def _box_mean(values: Array, grid: Grid, degrees: float) -> Array:
+    """The mean of the known values in a box round each point."""
+    from scipy.ndimage import correlate1d
+
+    fields = values.reshape(-1, *grid.shape)
+    known = np.isfinite(fields)
+    sums = np.stack([np.where(known, fields, 0), known.astype(fields.dtype)])
+    for axis, step in zip((-2, -1), _steps(grid), strict=True):
+        half = min(degrees / step, REACH)
+        offsets = np.arange(-np.ceil(half), np.ceil(half) + 1)
+        weights = np.clip(half + 1 - np.abs(offsets), 0, 1)  # the last cell counts in part
+        mode = "wrap" if axis == -1 and grid.periodic else "constant"
+        sums = correlate1d(sums, weights, axis, mode=mode)
+    with np.errstate(invalid="ignore"):
+        return (sums[0] / sums[1]).reshape(values.shape)
+
+
+def _steps(grid: Grid) -> list[float]:
+    """The spacing of rows and of columns in degrees, rounded so that a crop has the same."""
+    steps = [grid.spacing / KM_PER_DEGREE] * 2
+    if grid.separable:
+        steps = [float(np.median(np.diff(axis.edges))) for axis in grid.axes]
+    return [float(f"{step:.2g}") for step in steps]
+
+
 def _warmth(steps: ForecastSteps, places: Places) -> Array:
-    """From 0 in winter to 1 in a hot summer or the tropics, with their showers and steady heat."""
+    """How warm the season usually is: from 0 in winter to 1 in a hot summer or the tropics."""
     july = np.cos(2 * np.pi * (steps.valid / DAY - 200) / 365.2425).astype(np.float32)
     lat = places.lat.astype(np.float32)
     usual_celsius = 27 - 0.0068 * lat**2 + 0.22 * lat * july[:, None]

@@ -1,134 +1,112 @@
-"""The points that a calibration was fitted to, and all that it stores for one variable."""
+"""What a calibration has learned of one variable, at which points, and its stored form."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 
 from xdownscale._support import Array
-from xdownscale.calibration.archive import LocalCorrection, SensorCheck, SpreadCorrection
-from xdownscale.calibration.cases import Places
+from xdownscale.calibration.archive import Fault, History, LocalCorrection, Pairs
+from xdownscale.calibration.error_model import Prediction
+from xdownscale.calibration.inputs import Places
 from xdownscale.calibration.kriging import SAME_PLACE, Kriging, Sites
 from xdownscale.calibration.recent import RecentErrors
 from xdownscale.calibration.terms import Design
+from xdownscale.errors import IntervalError
 from xdownscale.fields.spec import HEIGHT_ADJUSTED, FieldSpec, require_compatible
 from xdownscale.grids import sphere
 
-_COLUMNS = ["variable", "point", "reason", "count", "first", "last"]
-
-
-@dataclass(frozen=True)
-class FittedPoints:
-    """The fitted points.
-
-    Attributes
-    ----------
-    names
-        Each station's label, or else its position in words.
-    cooling
-        What was taken from an interpolated forecast, for each point's height above the model's.
-    """
-
-    sites: Sites
-    names: Array
-    cooling: Array
-    is_stations: bool
-
-    @classmethod
-    def of(cls, data: xr.Dataset, cooling: Array) -> Self:
-        """The points of standard-form data."""
-        places = Places.of(data)
-        sites = Sites(places.vectors, places.height)
-        return cls(sites, cls.labels(data), cooling, places.grid.is_points)
-
-    @staticmethod
-    def labels(data: xr.Dataset | xr.DataArray) -> Array:
-        """The label of each station; an empty text for a point that has none."""
-        if "station" in data.coords:
-            return data["station"].values.astype(str).ravel()
-        return np.full(Places.of(data.coords.to_dataset()).grid.size, "")
-
-    @property
-    def size(self) -> int:
-        """The number of points."""
-        return self.names.size
-
-    def __getitem__(self, index: Array) -> "FittedPoints":
-        return FittedPoints(
-            self.sites[index], self.names[index], self.cooling[index], self.is_stations
-        )
-
-    def find(self, places: Places, labels: Array) -> tuple[Array, Places]:
-        """Which fitted point each of ``places`` is, or -1; and the places with the fit's heights.
-
-        Names tell apart stations that coincide.
-        """
-        if places.grid.is_points != self.is_stations:
-            return np.full(labels.size, -1), places
-        km, index = self.sites.nearest(Sites(places.vectors, places.height), min(4, self.size))
-        named = (self.names[index] == labels[:, None]) & (km <= SAME_PLACE)
-        same = np.where(km[:, 0] <= SAME_PLACE, index[np.arange(len(index)), named.argmax(1)], -1)
-        return same, replace(
-            places, height=np.where(same < 0, places.height, self.sites.height[same])
-        )
-
-    def report(self, name: str, check: SensorCheck) -> pd.DataFrame:
-        """A row for each point and kind of fault."""
-        rows = []
-        for reason, faulty in check.faults.items():
-            for point in np.flatnonzero(faulty.any(0)):
-                times = check.times[faulty[:, point]].astype("M8[s]")
-                rows.append((name, self._described(point), reason, times.size, times[0], times[-1]))
-        return pd.DataFrame(rows, columns=_COLUMNS, dtype=object)
-
-    def report_odd(self, name: str, odd: Array) -> pd.DataFrame:
-        """A row for each point whose bias is used there, but for no other point."""
-        rows = [(name, self._described(i), "unlike its neighbours") for i in np.flatnonzero(odd)]
-        return pd.DataFrame(rows, columns=_COLUMNS[:3], dtype=object)
-
-    def _described(self, point: int | np.integer) -> str:
-        lat, lon = sphere.to_degrees(self.sites.vectors[point])
-        return str(self.names[point]) or f"{lat:.2f} N, {lon:.2f} E"
+#: What is said of each observation that is left out. A `Rejection` has them in this order.
+REJECTION_COLUMNS = ["variable", "point", "reason", "count", "first", "last"]
+Rejection = tuple[Any, ...]
 
 
 @dataclass(frozen=True)
 class FittedVariable:
-    """What an archive taught of one variable. ``history`` is that of the last `SensorCheck`."""
+    """What an archive taught of one variable, at the points of ``correction.sites``.
+
+    Attributes
+    ----------
+    labels
+        Each station's name; an empty text for a point that has none.
+    cooling
+        What was taken from an interpolated forecast, for each point's height above the model's.
+    history
+        The last observations, so that a sensor that sticks later is noticed.
+    """
 
     spec: FieldSpec
-    network: FittedPoints
+    labels: Array
+    is_stations: bool
+    cooling: Array
     correction: LocalCorrection
-    history: tuple[Array, Array]
+    history: History
 
-    def require_like(self, forecast: xr.DataArray) -> None:
-        """Refuse a forecast of other intervals than the archive's."""
+    @classmethod
+    def fit(
+        cls, forecast: xr.DataArray, pairs: Pairs, places: Places, cooling: Array
+    ) -> tuple[Self, list[Rejection]]:
+        """Learn from the ``pairs`` of a forecast, at the points that have sound observations."""
+        labels, sites = _labels(forecast, places), Sites(places.vectors, places.height)
+        pairs, faults, (times, last) = pairs.checked(None)
+        if not (used := np.asarray(pairs.known.any(0))).any():
+            raise IntervalError(
+                f"No sound observation of {forecast.name!r} falls on a forecast of it. Check the "
+                "dates, and that the sensors are not stuck."
+            )
+        correction = LocalCorrection.fit(pairs.at(used), sites[used])
+        odd = np.flatnonzero(used)[~correction.kriging.trusted]  # whose bias stays their own
+        faults += [(point, "unlike its neighbours", np.empty(0, int)) for point in odd]
+        spec, history = FieldSpec.of(forecast), (times, last[..., used])
+        fitted = cls(spec, labels[used], places.grid.is_points, cooling[used], correction, history)
+        return fitted, _rejections(forecast.name, faults, labels, sites)
+
+    def updated(self, name: str, pairs: Pairs, same: Array) -> tuple[Self, list[Rejection]]:
+        """With newer ``pairs``, whose points are the ``same`` that :meth:`find` gave."""
+        pairs, faults, history = pairs.placed(same, self.labels.size).checked(self.history)
+        fitted = replace(self, correction=self.correction.updated(pairs), history=history)
+        return fitted, _rejections(name, faults, self.labels, self.correction.sites)
+
+    def find(self, forecast: xr.DataArray, places: Places) -> tuple[Array, Places]:
+        """Which fitted point each of ``places`` is, or -1; and the places with the fit's heights.
+
+        Names tell apart stations that coincide. Other intervals than the archive's are refused.
+        """
         specs = {"the data": FieldSpec.of(forecast), "the archive": self.spec}
         require_compatible(forecast.name, specs)
+        if places.grid.is_points != self.is_stations:
+            return np.full(places.grid.size, -1), places
+        sites, labels = self.correction.sites, _labels(forecast, places)
+        km, index = sites.nearest(Sites(places.vectors, places.height), min(4, self.labels.size))
+        named = (self.labels[index] == labels[:, None]) & (km <= SAME_PLACE)
+        same = np.where(km[:, 0] <= SAME_PLACE, index[np.arange(len(index)), named.argmax(1)], -1)
+        return same, replace(places, height=np.where(same < 0, places.height, sites.height[same]))
 
-    def at(self, forecast: xr.DataArray, places: Places) -> tuple[SpreadCorrection, Places]:
+    def at(
+        self, forecast: xr.DataArray, places: Places
+    ) -> tuple[Callable[[Prediction], Prediction], Places]:
         """The correction of a forecast at its own points; and those, with the fitted heights."""
-        self.require_like(forecast)
-        same, places = self.network.find(places, FittedPoints.labels(forecast))
+        same, places = self.find(forecast, places)
         unmoved = (same >= 0) & (HEIGHT_ADJUSTED not in forecast.attrs)
-        cooling = np.where(unmoved, self.network.cooling[same], 0).astype(np.float32)
+        cooling = np.where(unmoved, self.cooling[same], 0).astype(np.float32)
         return self.correction.at(Sites(places.vectors, places.height), same, cooling), places
 
     def to_dataset(self) -> xr.Dataset:
         """The arrays, for a model to store."""
-        network, correction = self.network, self.correction
+        correction = self.correction
         arrays = {
-            "vectors": network.sites.vectors,
-            "height": network.sites.height,
-            "names": network.names,
-            "cooling": network.cooling,
+            "vectors": correction.sites.vectors,
+            "height": correction.sites.height,
+            "names": self.labels,
+            "cooling": self.cooling,
             "ranges": np.reshape([*correction.design.ranges.values()], (-1, 4)),
             "seasons": correction.design.seasons,
-            "location": correction.lasting[0],
-            "scale": correction.lasting[1],
-            "recent_location": correction.passing[0],
-            "recent_scale": correction.passing[1],
+            "location": correction.coefficients[0],
+            "scale": correction.coefficients[1],
+            "recent_location": correction.recent_weights[0],
+            "recent_scale": correction.recent_weights[1],
             "sums": correction.recent.sums,
             "newest": correction.recent.newest,
             "usual_error": correction.usual_error,
@@ -138,7 +116,7 @@ class FittedVariable:
             "last_values": self.history[1],
         }
         attrs = {"spec": self.spec.record(), "predictors": list(correction.design.ranges)}
-        flags = {"stations": network.is_stations, "flexible": correction.design.flexible}
+        flags = {"stations": self.is_stations, "flexible": correction.design.flexible}
         variables = {k: ([f"{k}_{i}" for i in range(v.ndim)], v) for k, v in arrays.items()}
         return xr.Dataset(variables, attrs=attrs | flags)
 
@@ -157,6 +135,22 @@ class FittedVariable:
             held["usual_error"],
             Kriging(held["variances"], held["trusted"]),
         )
-        network = FittedPoints(sites, held["names"], held["cooling"], attrs["stations"])
         spec = FieldSpec.from_record(name, attrs["spec"])
-        return cls(spec, network, correction, (held["last_times"], held["last_values"]))
+        history = held["last_times"], held["last_values"]
+        return cls(spec, held["names"], attrs["stations"], held["cooling"], correction, history)
+
+
+def _labels(forecast: xr.DataArray, places: Places) -> Array:
+    if "station" in forecast.coords:
+        return forecast["station"].values.astype(str).ravel()
+    return np.full(places.grid.size, "")
+
+
+def _rejections(name: object, faults: list[Fault], labels: Array, sites: Sites) -> list[Rejection]:
+    rows = []
+    for point, reason, seconds in faults:
+        lat, lon = sphere.to_degrees(sites.vectors[point])
+        times = seconds.astype("M8[s]")
+        when = (times.size, times[0], times[-1]) if times.size else (np.nan,) * 3
+        rows.append((name, str(labels[point]) or f"{lat:.2f} N, {lon:.2f} E", reason, *when))
+    return rows

@@ -1,20 +1,29 @@
-"""Reads from a forecast what calibration uses: one variable, and whatever else may predict it."""
+"""What calibration reads from a forecast: its steps, its points, and each variable's predictors."""
 
 from collections.abc import Collection, Hashable, Mapping
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import xarray as xr
 
 from xdownscale._support import Array
-from xdownscale.calibration.cases import ForecastSteps, Places
-from xdownscale.calibration.error_model import ErrorModel, Prediction
 from xdownscale.errors import IntervalError
-from xdownscale.fields.intervals import interval_names
-from xdownscale.fields.quantities import QUANTITIES
-from xdownscale.fields.times import TIME_DIMS, time_axis
+from xdownscale.fields import intervals
+from xdownscale.fields.quantities import QUANTITIES, quantity_named
+from xdownscale.fields.times import DAY, TIME_DIMS, seconds, time_axis
+from xdownscale.grids.grid import Grid
 from xdownscale.ops.space import field_names
+
+#: The companion that is the standard deviation of an ensemble which is given by its mean.
+DEVIATION = "deviation"
+#: The day is split into so many parts, each with biases of its own.
+HOURS_OF_DAY = 8
+
+
+def hour_of_day(times: Any) -> Any:
+    """Which of the `HOURS_OF_DAY` is nearest to times in seconds."""
+    return (times * HOURS_OF_DAY + DAY // 2) // DAY % HOURS_OF_DAY
 
 
 def require_lead_times(data: xr.Dataset) -> None:
@@ -34,10 +43,83 @@ def with_speeds(data: xr.Dataset) -> xr.Dataset:
             east, north = (data.variables[part] for part in parts)
             speed = (east**2 + north**2) ** 0.5
             speed.attrs = quantity.attrs | {"cell_methods": east.attrs.get("cell_methods", "")}
-            sides = zip(interval_names(name), interval_names(parts[0]), strict=True)
-            intervals = {ours: data.variables[key] for ours, key in sides if key in data.coords}
-            data = data.assign({name: speed}).assign_coords(intervals)
+            sides = zip(*map(intervals.interval_names, (name, parts[0])), strict=True)
+            coords = {ours: data.variables[key] for ours, key in sides if key in data.coords}
+            data = data.assign({name: speed}).assign_coords(coords)
     return data
+
+
+@dataclass(frozen=True)
+class ForecastSteps:
+    """The times of a batch of forecast steps, in seconds, each shaped (step,)."""
+
+    init: Array
+    lead: Array  # of the middle of the interval
+    window: Array  # the length of the interval; 0 for an instant
+
+    @staticmethod
+    def variables(forecast: xr.DataArray) -> list[xr.Variable]:
+        """``init``, ``lead`` and ``window`` of a standard-form variable, on its time dimensions."""
+        leads = forecast["lead_time"].variable
+        start = end = np.zeros(leads.shape, np.int64)
+        if quantity_named(forecast.name).is_amount or intervals.interval_known(forecast):
+            start, end = intervals.offsets(forecast)
+        init = xr.Variable((), 0)
+        if "init_time" in forecast.coords:
+            init = xr.Variable(forecast["init_time"].dims, seconds(forecast["init_time"]))
+        middle = seconds(leads) + (start + end) // 2
+        return [init, xr.Variable(leads.dims, middle), xr.Variable(leads.dims, end - start)]
+
+    @classmethod
+    def flattened(cls, shape: tuple[int, ...], *attributes: Array) -> Self:
+        """The steps of an array whose leading dimensions have this ``shape``."""
+        return cls(*(np.broadcast_to(values, shape).ravel() for values in attributes))
+
+    @property
+    def valid(self) -> Array:
+        """The middle of each interval, in seconds since 1970."""
+        return self.init + self.lead
+
+    @property
+    def end(self) -> Array:
+        """The end of each interval, when its truth is known."""
+        return self.valid + self.window // 2
+
+    @property
+    def lead_days(self) -> Array:
+        """The lead of the middle of each interval."""
+        return np.maximum(self.lead, 0) / DAY
+
+    def __getitem__(self, index: Array | slice) -> "ForecastSteps":
+        return ForecastSteps(self.init[index], self.lead[index], self.window[index])
+
+
+@dataclass(frozen=True)
+class Places:
+    """The points of a forecast, flattened. ``height`` is in m, and NaN where it is unknown."""
+
+    grid: Grid
+    height: Array
+
+    @classmethod
+    def of(cls, data: xr.Dataset) -> Self:
+        """The points of standard-form data, with its ``elevation`` if it has one."""
+        grid = Grid.of(data)
+        height = np.full(grid.size, np.nan)
+        if "elevation" in data.variables and set(data["elevation"].dims) <= set(grid.dims):
+            sizes = dict(zip(grid.dims, grid.shape, strict=True))
+            height = data["elevation"].variable.set_dims(sizes).values.astype(float).ravel()
+        return cls(grid, height)
+
+    @property
+    def lat(self) -> Array:
+        """The latitude of each point."""
+        return np.broadcast_to(self.grid.lat, self.grid.shape).ravel()
+
+    @property
+    def vectors(self) -> Array:
+        """The points on the unit sphere, shaped (point, 3)."""
+        return np.nan_to_num(self.grid.vectors.reshape(3, -1).T)
 
 
 @dataclass(frozen=True)
@@ -47,34 +129,31 @@ class Inputs:
     Attributes
     ----------
     companions
-        The other variables on the same steps and points, each as the mean of its members.
+        The other variables on the same steps and points, each as the mean of its members. They are
+        keyed as predictors: ``"+<name>"``, or `DEVIATION`.
     alike
         The companions in the variable's own units, such as a second model's run.
-    deviation
-        The companion that is the standard deviation of an ensemble given by its mean, if any.
     """
 
     forecast: xr.DataArray
     companions: Mapping[str, xr.Variable]
     alike: tuple[str, ...]
-    deviation: str | None
 
     @classmethod
     def of(cls, data: xr.Dataset, name: str, wanted: Collection[str] | None = None) -> Self:
         """Read the variable ``name``, and the ``wanted`` companions or else all of them."""
-        forecast = data[name]
-        deviation = f"{name}_sd" if f"{name}_sd" in data and "member" not in forecast.dims else None
-        companions, alike = {}, []
+        forecast, companions, alike = data[name], {}, []
         for other in field_names(data):
-            variable = data.variables[other]
-            used = other == deviation or wanted is None or f"+{other}" in wanted
-            if used and other != name and set(variable.dims) <= {*forecast.dims, "member"}:
-                companions[other] = (
-                    variable.mean("member", skipna=False) if "member" in variable.dims else variable
-                )
-                if other != deviation and variable.attrs.get("units") == forecast.attrs["units"]:
-                    alike.append(other)
-        return cls(forecast, companions, tuple(sorted(alike)), deviation)
+            field, key = data.variables[other], f"+{other}"
+            if other == f"{name}_sd" and "member" not in forecast.dims:
+                key = DEVIATION
+            used = key == DEVIATION or wanted is None or key in wanted
+            if used and other != name and set(field.dims) <= {*forecast.dims, "member"}:
+                ensemble = "member" in field.dims
+                companions[key] = field.mean("member", skipna=False) if ensemble else field
+                if key != DEVIATION and field.attrs.get("units") == forecast.attrs["units"]:
+                    alike.append(key)
+        return cls(forecast, companions, tuple(sorted(alike)))
 
     @property
     def step_sizes(self) -> dict[Hashable, int]:
@@ -91,43 +170,6 @@ class Inputs:
     def flat(self, variable: xr.Variable, places: Places) -> Array:
         """Any variable on these steps and points, in memory: (step, member, point)."""
         members, grid = variable.sizes.get("member", 1), places.grid
-        sizes = {
-            **self.step_sizes,
-            "member": members,
-            **dict(zip(grid.dims, grid.shape, strict=True)),
-        }
-        return np.asarray(variable.set_dims(sizes).values, np.float32).reshape(
-            -1, members, grid.size
-        )
-
-    def predictor(self, model: ErrorModel, places: Places) -> "Predictor":
-        """The part of the work that needs only arrays."""
-        return Predictor(model, places, tuple(self.companions), self.alike, self.deviation)
-
-    def predict(self, model: ErrorModel, places: Places) -> Prediction:
-        """The error model's prediction for every step, in memory."""
-        others = [self.flat(one, places)[:, 0] for one in self.companions.values()]
-        members = self.flat(self.forecast.variable, places)
-        return self.predictor(model, places)(members, self.steps, others)
-
-
-@dataclass(frozen=True)
-class Predictor:
-    """Applies an error model to a batch of `Inputs`, and adds their companions as predictors."""
-
-    model: ErrorModel
-    places: Places
-    companions: tuple[str, ...]
-    alike: tuple[str, ...]
-    deviation: str | None
-
-    def __call__(self, members: Array, steps: ForecastSteps, others: list[Array]) -> Prediction:
-        given = dict(zip(self.companions, others, strict=True))
-        summary = self.model.summarise(members, self.places, given.pop(self.deviation or "", None))
-        prediction = self.model.predict(summary, steps, self.places)
-        for name in self.alike:
-            given[name] = self.model.transform(given[name]) - summary.mean
-        predictors = {f"+{name}": values for name, values in given.items()}
-        if self.alike:
-            predictors["disagreement"] = np.abs(given[self.alike[0]]) / prediction.scale
-        return prediction.knowing(**predictors)
+        points = dict(zip(grid.dims, grid.shape, strict=True))
+        values = variable.set_dims({**self.step_sizes, "member": members, **points}).values
+        return np.asarray(values, np.float32).reshape(-1, members, grid.size)

@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Mapping
-from dataclasses import replace
 from functools import cached_property
 from typing import Never, Self
 
@@ -11,15 +10,14 @@ import pandas as pd
 import xarray as xr
 
 from xdownscale._support import Array
-from xdownscale.calibration.archive import LocalCorrection, Pairs
-from xdownscale.calibration.cases import Places
+from xdownscale.calibration.archive import Pairs
 from xdownscale.calibration.error_model import ErrorModel
-from xdownscale.calibration.fitted import FittedPoints, FittedVariable
-from xdownscale.calibration.inputs import Inputs, require_lead_times, with_speeds
+from xdownscale.calibration.fitted import REJECTION_COLUMNS, FittedVariable, Rejection
+from xdownscale.calibration.inputs import Inputs, Places, require_lead_times, with_speeds
 from xdownscale.checks import require_memory
-from xdownscale.errors import GridError, IntervalError, MissingVariableError, ModelError
+from xdownscale.errors import GridError, MissingVariableError, ModelError
 from xdownscale.fields.quantities import QUANTITIES, quantity_named
-from xdownscale.fields.spec import FieldSpec, is_calibrated, is_difference
+from xdownscale.fields.spec import is_calibrated, is_difference
 from xdownscale.fields.times import TIME_DIMS
 from xdownscale.grids.grid import Grid
 from xdownscale.models.base import Model
@@ -32,11 +30,11 @@ from xdownscale.ops.standardize import standard_dataset
 from xdownscale.training.options import Options
 
 _SHIPPED = "shipped/"
-_BYTES_PER_PAIR = 200
+_BYTES_PER_PAIR = 100
 
 
 class Calibration(Model):
-    """The error of a forecast: the shipped model's, bettered by your own archive.
+    """The error of a forecast: the shipped model's, improved by your own archive.
 
     Unfitted, it is ``"forecast-error"``. :meth:`fit` adds biases and spreads by place, lead, hour
     and season, as far as the archive supports them, and :meth:`update` follows the last days'
@@ -108,25 +106,15 @@ class Calibration(Model):
                 f"{list(truth.data_vars)}; expected one of {', '.join(self.error_models)} in both. "
                 "Say what a variable is with standardize(names=...)."
             )
+        fitted, rejections, places = {}, [], Places.of(runs)
+        for name in names:
+            cooling = quantity_named(name).lapse_rate * rise
+            pairs = self._pairs(runs, truth, name, places)
+            fitted[name], rows = FittedVariable.fit(runs[name], pairs, places, cooling)
+            rejections += rows
         with self._fitting():
-            self.fitted, reports = {}, []
-            for name in names:
-                network = FittedPoints.of(runs, quantity_named(name).lapse_rate * rise)
-                pairs = self._pairs(runs, truth, name, Places.of(runs))
-                pairs, check = pairs.checked(None)
-                reports.append(network.report(name, check))
-                if not (used := np.asarray(pairs.known.any(0))).any():
-                    raise IntervalError(
-                        f"No sound observation of {name!r} falls on a forecast of it. Check the "
-                        "dates, and that the sensors are not stuck."
-                    )
-                network, pairs = network[used], pairs.at(used)
-                correction = LocalCorrection.fit(pairs, network.sites)
-                reports.append(network.report_odd(name, ~correction.kriging.trusted))
-                history = check.history[0], check.history[1][..., used]
-                fitted = FittedVariable(FieldSpec.of(runs[name]), network, correction, history)
-                self.fitted = {**self.fitted, name: fitted}
-            self._report(reports)
+            self._report(rejections)
+            self.fitted = fitted
         return self
 
     def update(
@@ -156,22 +144,18 @@ class Calibration(Model):
                 f"The model was fitted to {list(self.fitted)}, and none is in both the forecasts "
                 "and the observations. Pass one of them, or call fit for other variables."
             )
-        updated, reports = dict(self.fitted), []
+        updated, rejections = dict(self.fitted), []
         for name in names:
-            fitted = self.fitted[name]
-            fitted.require_like(runs[name])
-            same, places = fitted.network.find(Places.of(runs), FittedPoints.labels(runs))
+            same, places = self.fitted[name].find(runs[name], Places.of(runs))
             if (same < 0).all():
                 raise GridError(
                     f"None of the points of {name!r} is one that the model was fitted to. Pass "
                     "those, or call fit to learn new points."
                 )
-            pairs = self._pairs(runs, truth, name, places).placed(same, fitted.network.size)
-            pairs, check = pairs.checked(fitted.history)
-            reports.append(fitted.network.report(name, check))
-            correction = fitted.correction.updated(pairs)
-            updated[name] = replace(fitted, correction=correction, history=check.history)
-        self._report(reports)
+            pairs = self._pairs(runs, truth, name, places)
+            updated[name], rows = self.fitted[name].updated(name, pairs, same)
+            rejections += rows
+        self._report(rejections)
         self.fitted = updated
         return self
 
@@ -202,20 +186,29 @@ class Calibration(Model):
         require_memory(size, "The archive", "Fit fewer points, runs or leads.")
         model, inputs = self.error_models[quantity_named(name).family], Inputs.of(runs, name)
         values = model.transform(inputs.flat(observed.variable, places)[:, 0])
-        return Pairs(inputs.predict(model, places), values, model.censored)
+        members = inputs.flat(forecast.variable, places)
+        others = {key: inputs.flat(one, places)[:, 0] for key, one in inputs.companions.items()}
+        prediction = model.predict(members, inputs.steps, places, others, inputs.alike)
+        return Pairs(prediction, values, model.censored)
 
-    def _report(self, reports: list[pd.DataFrame]) -> None:
-        self.rejected = table = pd.concat(reports, ignore_index=True)
-        if len(table):
-            rows = (
-                f"{row.variable} at {row.point} is {row.reason}" for row in table[:5].itertuples()
-            )
-            more = f", and {len(table) - 5} more" if len(table) > 5 else ""
+    def _report(self, rejections: list[Rejection]) -> None:
+        self.rejected = pd.DataFrame(rejections, columns=REJECTION_COLUMNS, dtype=object)
+        if rejections:
+            rows = (f"{name} at {point} is {reason}" for name, point, reason, *_ in rejections[:5])
+            more = f", and {len(rejections) - 5} more" if len(rejections) > 5 else ""
             warnings.warn(
                 f"Some observations were left out: {', '.join(rows)}{more}. The model's attribute "
                 "rejected lists them.",
                 stacklevel=3,
             )
+
+    def __repr__(self) -> str:
+        learned = []
+        for name, fitted in self.fitted.items():
+            points = f"{fitted.labels.size} {'stations' if fitted.is_stations else 'cells'}"
+            newest = fitted.correction.recent.newest.max().astype("M8[s]").astype("M8[m]")
+            learned.append(f", fitted to {name} at {points} until {newest}")
+        return f"{super().__repr__()[:-1]}{''.join(learned)}>"
 
     def state(self) -> dict[str, np.ndarray]:
         arrays = {
@@ -265,15 +258,9 @@ def _on_common_points(
         runs = regrid(runs, truth.drop_vars("elevation", errors="ignore"))
         rise = np.nan_to_num(Places.of(truth).height - Places.of(runs).height)
         grid = Grid.of(runs)
-        for name in runs.data_vars:
-            drop = xr.Variable(
-                grid.dims, quantity_named(name).lapse_rate * rise.reshape(grid.shape)
-            )
-            runs[name] = (
-                runs[name].copy(data=(runs.variables[name] - drop).data)
-                if drop.any()
-                else runs[name]
-            )
+        for name, field in list(runs.items()):
+            if (drop := quantity_named(name).lapse_rate * rise.reshape(grid.shape)).any():
+                runs[name] = field.copy(data=(field.variable - xr.Variable(grid.dims, drop)).data)
         heights = {"elevation": truth.variables["elevation"]} if "elevation" in truth.coords else {}
         return runs.assign_coords(heights), truth, rise
     if "elevation" not in runs.coords and "elevation" in truth.coords:

@@ -10,35 +10,38 @@ from dataclasses import dataclass
 import numpy as np
 
 from xdownscale._support import Array
+from xdownscale.calibration.terms import Terms
 
 _ITERATIONS = 6
-_BLOCK = 200_000  # cases at a time, to stay in cache
+_BLOCK = 50_000  # pairs at a time, to stay in cache
 _TRUST = (2.0, 4.0, 4.0)  # in each level's prior variances, as a number of coefficients seen
 
 
 @dataclass(frozen=True)
-class Cases:
-    """Pairs of one hour of the day, each array shaped (point, step).
+class PairsOfHour:
+    """The pairs of one hour of the day, with every array turned to (point, step).
 
-    ``terms`` are the predictors of the location and of the logarithm of the scale, shaped
-    (point, term, step). A missing pair has no ``weight``, and any finite values.
+    ``terms`` are the predictors of the location and of the logarithm of the scale. A missing pair
+    has no ``weight``, and any finite values.
     """
 
     truth: Array
     location: Array
     scale: Array
     weight: Array
-    terms: tuple[Array, Array]
+    terms: Sequence[Terms]
 
-    def blocks(self) -> Iterator[tuple[slice, "Cases"]]:
-        """The same cases, a few points at a time."""
-        size = max(1, _BLOCK // self.truth.shape[1])
-        for first in range(0, len(self.truth), size):
-            part = slice(first, first + size)
-            arrays = (self.truth, self.location, self.scale, self.weight)
-            truth, location, scale, weight = (array[part] for array in arrays)
-            terms = self.terms[0][part], self.terms[1][part]
-            yield part, Cases(truth, location, scale, weight, terms)
+    def blocks(self) -> Iterator[tuple[slice, list[Array]]]:
+        """A few points at a time, with the values of each set of terms: (point, term, step)."""
+        points, steps = self.truth.shape
+        size = min(points, max(1, _BLOCK // steps))
+        buffers = [np.empty((size, len(terms), steps), np.float32) for terms in self.terms]
+        for first in range(0, points, size):
+            part, stacks = slice(first, first + size), [x[: points - first] for x in buffers]
+            for stack, terms in zip(stacks, self.terms, strict=True):
+                for column, (factor, score, _) in enumerate(terms):
+                    np.multiply(factor, score[part] if len(score) > 1 else score, stack[:, column])
+            yield part, stacks
 
 
 def likelihood_slopes(z: Array, dry: Array | None) -> tuple[tuple[Array, Array], ...]:
@@ -60,15 +63,15 @@ def likelihood_slopes(z: Array, dry: Array | None) -> tuple[tuple[Array, Array],
 
 
 def fit_pooled(
-    hours: Sequence[Cases], spreads: Sequence[Array], *, censored: bool
+    hours: Sequence[PairsOfHour], sizes: Sequence[Array], *, censored: bool
 ) -> list[tuple[Array, Array]]:
     """Fit additions to the location and to the log-scale, by penalised likelihood.
 
     Parameters
     ----------
     hours
-        The cases of each hour of the day that has any.
-    spreads
+        The pairs of each hour of the day that has any.
+    sizes
         For the location and the log-scale: how far each coefficient is expected to lie from zero
         in the network, from the network's at a point, and from the point's at an hour (3, term).
     censored
@@ -81,42 +84,42 @@ def fit_pooled(
         those of each point whatever the hour (point, term).
     """
     points = len(hours[0].truth)
-    trees = [_Tree(spread, len(hours), points) for spread in spreads]
+    trees = [_Tree(expected, len(hours), points) for expected in sizes]
     for _ in range(_ITERATIONS):
-        for hour, cases in enumerate(hours):
-            for part, block in cases.blocks():
+        for hour, pairs in enumerate(hours):
+            for part, terms in pairs.blocks():
                 shift, widening = (
-                    (tree.by_hour[hour, part, None].astype(np.float32) @ terms)[:, 0]
-                    for tree, terms in zip(trees, block.terms, strict=True)
+                    (tree.by_hour[hour, part, None].astype(np.float32) @ values)[:, 0]
+                    for tree, values in zip(trees, terms, strict=True)
                 )
-                scale = block.scale * np.exp(widening)
-                z = (block.truth - block.location - shift) / scale
-                by_location, by_scale = likelihood_slopes(z, block.truth <= 0 if censored else None)
-                slope, curvature = (x * block.weight / scale for x in by_location)
-                trees[0].observe((hour, part), block.terms[0], slope, curvature / scale)
-                trees[1].observe(
-                    (hour, part), block.terms[1], *(x * block.weight for x in by_scale)
-                )
+                truth, weight = pairs.truth[part], pairs.weight[part]
+                scale = pairs.scale[part] * np.exp(widening)
+                z = (truth - pairs.location[part] - shift) / scale
+                by_location, by_scale = likelihood_slopes(z, truth <= 0 if censored else None)
+                slope, curvature = (x * weight / scale for x in by_location)
+                trees[0].observe((hour, part), terms[0], slope, curvature / scale)
+                trees[1].observe((hour, part), terms[1], *(x * weight for x in by_scale))
         for tree in trees:
             tree.solve()
     return [(tree.by_hour, tree.by_point) for tree in trees]
 
 
 class _Tree:
-    """The coefficients of one parameter, and a quadratic form of what the data says of them."""
+    """One parameter's coefficients at the three levels, and the likelihood's quadratic form."""
 
-    def __init__(self, spreads: Array, hours: int, points: int) -> None:
-        terms = spreads.shape[1]
-        self.prior = np.square(spreads)
+    def __init__(self, sizes: Array, hours: int, points: int) -> None:
+        terms = sizes.shape[1]
+        self.prior = np.square(sizes)
         self.variances = self.prior.copy()
         self.by_hour, self.by_point = np.zeros((hours, points, terms)), np.zeros((points, terms))
         self.precision = np.zeros((hours, points, terms, terms))
         self.slope = np.zeros((hours, points, terms, 1))
 
     def observe(self, index: tuple[int, slice], terms: Array, slope: Array, curve: Array) -> None:
-        weighted = terms * np.sqrt(curve[:, None])  # so that the product is symmetric, and quicker
-        self.precision[index] = weighted @ weighted.transpose(0, 2, 1)
+        """Take in the likelihood's slope and curvature at some points. ``terms`` is overwritten."""
         self.slope[index] = terms @ slope[:, :, None]
+        terms *= np.sqrt(curve[:, None])  # so that the product is symmetric, and quicker
+        self.precision[index] = terms @ terms.transpose(0, 2, 1)
 
     def solve(self) -> None:
         """One Newton step: the evidence goes up the tree, and the estimates come down."""

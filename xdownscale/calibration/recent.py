@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from xdownscale._support import Array
-from xdownscale.calibration.cases import HOURS_OF_DAY, ForecastSteps, hour_of_day
+from xdownscale.calibration.inputs import HOURS_OF_DAY, ForecastSteps, hour_of_day
 from xdownscale.fields.times import DAY, HOUR
 
 #: An error's weight in each mean falls by a factor e over so many days.

@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from xdownscale._support import Array
-from xdownscale.calibration.cases import ForecastSteps
+from xdownscale.calibration.inputs import ForecastSteps
 from xdownscale.fields.times import DAY
 
 _YEAR, _SEASON_BINS = 365.2425 * DAY, 73
@@ -19,9 +19,23 @@ _BIAS, _SEASONAL = (0.2, 0.25, 0.15), (0.5, 0.3, 0.3)
 _CYCLE, _MINOR = (0.22, 0.18, 0.18), (0.15, 0.06, 0.06)
 _HEIGHT = (1.0, 0.01, 0.01)
 _WIDTH, _WIDTH_MINOR = (0.15, 0.1, 0.06), (0.06, 0.03, 0.03)
+ONE = np.ones((1, 1), np.float32)
 
-#: Each term's values, which broadcast to (step, point), with its three expected sizes.
-Terms = list[tuple[Array, tuple[float, float, float]]]
+
+class Term(NamedTuple):
+    """A predictor of the regression: a ``factor`` (step, 1) times a ``score`` (step, point).
+
+    Both may be broadcast. They are kept apart because many terms share a few scores, and the
+    products of a long archive would fill the memory. ``sizes`` says how far the term's coefficient
+    is expected to lie from zero in the network, at a point and at an hour.
+    """
+
+    factor: Array
+    score: Array
+    sizes: tuple[float, float, float]
+
+
+Terms = list[Term]
 
 
 @dataclass(frozen=True)
@@ -79,31 +93,38 @@ class Design:
 
         The first two are the bias that lasts, and the bias of the seasons that the archive knows.
         """
-        scores, one = self.scores(predictors), np.ones((1, 1), np.float32)
-        year = (steps.valid / _YEAR % 1)[:, None]
+        scores, year = self.scores(predictors), (steps.valid / _YEAR % 1)[:, None]
         known = self.seasons[(year * _SEASON_BINS).astype(int)].astype(np.float32)
         angle = (2 * np.pi * year).astype(np.float32)
         annual = [known * np.sin(angle), known * np.cos(angle)]
         half_yearly = [known * np.sin(2 * angle), known * np.cos(2 * angle)]
-        lead, width = scores.pop("lead", None), scores.pop("scale", None)
-        slope = [known * scores.pop("location")] if "location" in scores else []
-        height = [(scores.pop("prominence"), _HEIGHT)] if "prominence" in scores else []
-        others = [known * x for x in scores.values()]
 
-        location: Terms = [
-            (one, _BIAS),
-            (known, _SEASONAL),
-            *((x, _CYCLE) for x in (*annual, *slope)),
-        ]
-        location += [(x, _MINOR) for x in (*half_yearly, *others)]
-        location += height
+        def taken(name: str) -> list[Array]:
+            return [scores.pop(name)] if name in scores else []
+
+        lead, width, slope, height = map(taken, ("lead", "scale", "location", "prominence"))
+        others = list(scores.values())
+        spreads = [scores[name] for name in ("spread", "disagreement") if name in scores]
+
+        location = [Term(ONE, ONE, _BIAS), Term(known, ONE, _SEASONAL)]
+        location += _products(annual, [ONE], _CYCLE) + _products([known], slope, _CYCLE)
+        location += _products(half_yearly, [ONE], _MINOR) + _products([known], others, _MINOR)
+        location += _products([ONE], height, _HEIGHT)
         if self.flexible:
-            location += [(x * y, _MINOR) for x in (*slope, *others) for y in annual]
-            location += [(x * x, _MINOR) for x in slope]
-        minor = [*annual, *slope, *([] if width is None else [known * width])]
-        minor += [known * scores[name] for name in ("spread", "disagreement") if name in scores]
-        if lead is not None:
-            location += [(lead * x, _CYCLE) for x in (known, *slope, *annual)]
-            location += [(lead * x, _MINOR) for x in (known * lead, *others)]
-            minor += [known * lead]
-        return location, [(one, _WIDTH), (known, _WIDTH), *((x, _WIDTH_MINOR) for x in minor)]
+            location += _products([known * wave for wave in annual], [*slope, *others], _MINOR)
+            location += _products([known**2], [score**2 for score in slope], _MINOR)
+        scale = _products([ONE, known], [ONE], _WIDTH) + _products(annual, [ONE], _WIDTH_MINOR)
+        scale += _products([known], [*slope, *width, *spreads], _WIDTH_MINOR)
+        for grown in lead:
+            location += _products([grown * known], [ONE, *slope], _CYCLE)
+            location += _products([grown * wave for wave in annual], [ONE], _CYCLE)
+            location += [Term(grown**2 * known, ONE, _MINOR)]
+            location += _products([grown * known], others, _MINOR)
+            scale += [Term(grown * known, ONE, _WIDTH_MINOR)]
+        return location, scale
+
+
+def _products(
+    factors: list[Array], scores: list[Array], sizes: tuple[float, float, float]
+) -> Terms:
+    return [Term(factor, score, sizes) for score in scores for factor in factors]

@@ -20,7 +20,7 @@ from xdownscale.calibration.calibrate import (
     keep_in_order,
     refuse_calibrated,
 )
-from xdownscale.calibration.cases import REACH
+from xdownscale.calibration.error_model import REACH
 from xdownscale.calibration.inputs import require_lead_times
 from xdownscale.calibration.model import Calibration
 from xdownscale.downscaling.base import Downscaler
