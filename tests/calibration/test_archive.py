@@ -6,6 +6,7 @@ import xarray as xr
 
 import xdownscale as xd
 from tests.calibration.runs import archive, days, errors, forecast, on_grid, sites
+from xdownscale.calibration.kriging import Kriging, Sites
 from xdownscale.errors import GridError, IntervalError, ModelError
 
 THREE, MANY = sites(3), sites(80)
@@ -196,3 +197,14 @@ def test_what_cannot_be_learned_from_is_refused():
         xd.Calibration().fit(xd.calibrate(runs.isel(init_time=[0])), observed)
     with pytest.raises(GridError, match="call fit"):
         model.update(*(x.assign_coords(lat=x["lat"] + 5) for x in (runs, observed)))
+
+
+@pytest.mark.parametrize("own", [0.1, 1.0])
+def test_the_variance_of_a_sites_own_bias_is_found_whatever_the_rounding(own):
+    rng = np.random.default_rng(0)
+    east, north = rng.uniform(0, 0.03, (2, 300))  # radians: some 200 km each way
+    where = Sites(np.column_stack([np.ones(300), east, north]), np.zeros(300))
+    bias = 30 * east + own * rng.standard_normal(300)
+    found = [Kriging.fit(where, bias * (1 + 1e-6 * k), 9).variances[-1] for k in range(4)]
+    assert found == pytest.approx([found[0]] * 4, rel=0.01)
+    assert own**2 / 20 < found[0] < 1.5 * own**2

@@ -62,15 +62,16 @@ class Kriging:
 
     @classmethod
     def fit(cls, sites: Sites, bias: Array, least: float) -> Self:
-        """Choose the variances under which each site's neighbours best predict its ``bias``.
+        """Choose the sites' own variance, so that each one's neighbours best predict its ``bias``.
 
-        A site whose bias is far from that prediction, and by over ``least``, is not trusted.
+        The parts that sites share keep their usual shares; fitting them too predicts no better.
+        A site whose bias is far from the prediction, and by over ``least``, is not trusted.
         """
-        from scipy.optimize import minimize
+        from scipy.optimize import minimize_scalar
 
-        start = np.log(_USUAL_SHARES * (np.mean(np.square(bias)) + 1e-6))
+        usual = _USUAL_SHARES * (np.mean(np.square(bias)) + 1e-6)
         if len(bias) <= _NEIGHBOURS / 2:
-            return cls(np.exp(start), np.ones(len(bias), bool))
+            return cls(usual, np.ones(len(bias), bool))
         neighbours = sites.nearest(sites, min(_NEIGHBOURS + 1, len(bias)))[1]
         own = neighbours == np.arange(len(bias))[:, None]  # not always first: some sites coincide
         neighbours = np.take_along_axis(neighbours, np.argsort(own, 1, kind="stable"), 1)[:, :-1]
@@ -79,14 +80,17 @@ class Kriging:
             weights, variance = _solve(variances, parts)
             return bias[rows] - (weights * bias[neighbours[rows]]).sum(1), variance
 
-        def loss(logs: Array) -> float:  # Student's t, so that a faulty site counts for little
-            miss, variance = misses(np.exp(logs), trial, parts)
+        def scaled(power: float) -> Array:
+            return np.append(usual[:-1], usual[-1] * np.exp(power))
+
+        def loss(power: float) -> float:  # Student's t, so that a faulty site counts for little
+            miss, variance = misses(scaled(power), trial, parts)
             fit = 2.5 * np.log1p(miss**2 / (2 * variance)) + np.log(variance) / 2
-            return float(fit.sum() + np.square(logs - start).sum() / 8)
+            return float(fit.sum() + power**2 / 8)
 
         trial = np.arange(len(bias))[:: -(-len(bias) // _TRIAL_POINTS)]
         parts = _correlations(sites[trial], sites[neighbours[trial]])
-        variances = np.exp(minimize(loss, start, method="L-BFGS-B", tol=1e-3).x)
+        variances = scaled(minimize_scalar(loss, bounds=(-6, 6), options={"xatol": 1e-3}).x)
         trusted = np.empty(len(bias), bool)
         for rows in np.array_split(np.arange(len(bias)), len(bias) // _BLOCK + 1):
             found = _correlations(sites[rows], sites[neighbours[rows]])
@@ -111,10 +115,8 @@ class Kriging:
             parts = _correlations(targets[rows], sites[index[rows]])
             weights[rows], left[rows] = _solve(self.variances, parts)
             left[rows] *= weights[rows].sum(1).clip(0, 1)  # far away, the shipped scale covers it
-        rows = np.arange(len(same) + 1) * count
-        return csr_array(
-            (weights.ravel(), index.ravel(), rows), (len(same), len(sites.height))
-        ), left
+        starts, shape = np.arange(len(same) + 1) * count, (len(same), len(sites.height))
+        return csr_array((weights.ravel(), index.ravel(), starts), shape), left
 
 
 def _correlations(targets: Sites, neighbours: Sites) -> Array:
