@@ -11,6 +11,7 @@ from benchmarks.job import Job, case
 
 PERIODS = [2, 10, 100]
 BY_ROWS = {"lat": 8}
+ON_GRIDS = ("UNet", "VNet", "ConditionalGAN")
 
 
 def record(setting, name, **options):
@@ -110,7 +111,7 @@ def predictors_and_target(setting, kind, days):
     t = xr.concat(layers, xr.Variable("level", [500, 700, 850], {"units": "hPa"})).rename("t")
     inputs = xr.Dataset({"t": t, "r": (t - 230).assign_attrs(units="%")}).transpose("time", ...)
     rain = (layers[0] - 283).clip(0).rename("tp").assign_attrs(units="mm")
-    if kind in ("UNet", "VNet", "ConditionalGAN"):
+    if kind in ON_GRIDS:
         return inputs, xd.regrid(rain, 0.068 if setting.scale else 0.5)
     return inputs, xd.regrid(rain, weather.stations(rain, setting.fixed(20, 2)))
 
@@ -119,7 +120,8 @@ def predict(setting, kind):
     inputs, target = predictors_and_target(setting, kind, 800)
     device = "cpu" if kind == "SDSM" else setting.device
     model = getattr(xd, kind)().fit(inputs, target, max_steps=1, device=device)
-    data = predictors_and_target(setting, "SDSM", setting.long(1500, 4))[0]
+    days = setting.long(500 if kind in ON_GRIDS else 1500, 4)
+    data = predictors_and_target(setting, "SDSM", days)[0]
     return Job(xd.predict, data, (model,), {"device": setting.device}, {"time": 365})
 
 
@@ -131,7 +133,7 @@ def fit(setting, kind):
 
 
 for _build in (predict, fit):
-    for _kind in ("SDSM", "StationMLP", "StationCNN", "UNet", "VNet", "ConditionalGAN"):
+    for _kind in ("SDSM", "StationMLP", "StationCNN", *ON_GRIDS):
         case(f"{_build.__name__}, {_kind}", kind=_kind)(_build)
 
 

@@ -229,6 +229,8 @@ def test_a_conditional_tail_and_its_inverse():
     )
     chances = [exceedance_probability(tail, value).item() for value in (10, 30, 45, 81)]
     np.testing.assert_allclose(chances, [0.5, 0.1, 0.1 * stats.genpareto(-0.2, 30, 10).sf(45), 0])
+    in_metres = exceedance_probability(tail, xr.DataArray(0.045, attrs={"units": "m"}))
+    assert in_metres.item() == pytest.approx(0.1 * stats.genpareto(-0.2, 30, 10).sf(45))
     levels = conditional_return_levels(tail, [0.01, 5])
     np.testing.assert_allclose(
         exceedance_probability(tail, levels), 1 / (365.2425 * np.array([0.01, 5]))

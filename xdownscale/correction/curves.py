@@ -44,29 +44,10 @@ def mean(values: Array, least: int = MIN_VALUES) -> Array:
     return found / np.where(count >= least, count, np.nan).astype(values.dtype)
 
 
-def quantiles(values: Array, probabilities: Array) -> Array:
-    """Each row's quantiles, or NaN if it has too few values. Sorts ``values`` in place."""
-    if values.shape[1] < MIN_VALUES:
-        return np.full((len(values), probabilities.size), np.nan, values.dtype)
-    values.sort(axis=1)
-    count = np.array([[values.shape[1]]])
-    if np.isnan(values[:, -1]).any():
-        count = count - np.isnan(values).sum(axis=1, keepdims=True)
-    position = np.round(probabilities * np.maximum(count - 1, 0), 6)
-    below = position.astype(np.intp)
-    share = (position - below).astype(values.dtype)
-    if count.size == 1 and count >= MIN_VALUES:  # the same ranks in every row, which is quicker
-        low, high = (values.take(rank[0], axis=1) for rank in (below, below + (share > 0)))
-        return low + share * (high - low)
-    starts = np.arange(len(values))[:, None] * values.shape[1]
-    low, high = values.take(starts + below), values.take(starts + below + (share > 0))
-    return np.where(count >= MIN_VALUES, low + share * (high - low), np.nan)
-
-
 def factors(simulated: Array, observed: Array, wet: float) -> Array:
     """The ratio of observed to simulated quantiles, where it means something.
 
-    A ratio to less than ``wet`` says nothing about wet days, so there it magnifies nothing.
+    Where the simulated quantile is under ``wet``, a ratio is mostly noise, so it is at most 1.
     """
     ratio = np.maximum(observed, wet) / np.maximum(simulated, wet)
     return np.minimum(ratio, np.where(simulated < wet, 1, MAX_FACTOR).astype(ratio.dtype))
@@ -92,7 +73,7 @@ class Curve:
     ) -> None:
         rows, nodes = x.shape
         self.least, self.stride = least, 2 ** ((nodes + 1).bit_length() - 4)
-        # A segment before the first node and one after the last; the padding is never reached.
+        # There is a segment before the first node and one after the last. Then comes padding.
         table = np.zeros((3, rows, nodes + 1 + -(nodes + 1) % self.stride), x.dtype)
         self.x, self.y, self.gradient = table
         self.missing = np.isnan(y[:, 0])

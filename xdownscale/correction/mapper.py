@@ -1,7 +1,8 @@
 """Quantile mapping of one variable in memory or in dask, and which times share a mapping."""
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from xdownscale.errors import InputError, IntervalError
 from xdownscale.fields import times
 from xdownscale.fields.containers import float_type, is_lazy
 from xdownscale.fields.times import MONTH_STARTS, Dates
+from xdownscale.ops.quantiles import row_quantiles
 from xdownscale.ops.series import SAMPLE, whole_series
 
 TABLE_DIMS = ("group", "node")
@@ -28,6 +30,7 @@ _NAMED = {
 }
 _PENTAD = 5  # days that share one moving window
 BLOCK_YEARS = 5  # years that share one moving period
+_quantiles = partial(row_quantiles, least=curves.MIN_VALUES, overwrite=True)
 
 
 class Seasons:
@@ -93,8 +96,11 @@ class Period(NamedTuple):
     ranked_among: list[Array | None]
 
 
-class Fitted(NamedTuple):
-    """The tables of some points, on point, group and node. The first release stored no means."""
+class Tables(NamedTuple):
+    """The fitted quantiles (point, group, node) and means (point, group) of some points.
+
+    Models of the first release have no means, which only the smooth mapping uses.
+    """
 
     simulated: Array
     observed: Array
@@ -102,7 +108,7 @@ class Fitted(NamedTuple):
     observed_mean: Array = np.empty(0)
 
 
-Kernel = Callable[[Array, Array, Fitted], None]
+Kernel = Callable[[Array, Array, Tables], None]
 
 
 @dataclass(frozen=True)
@@ -128,14 +134,15 @@ class Mapper:
         """The number of quantiles in a table."""
         return curves.NODES
 
-    def learn(self, sides: Sequence[xr.Variable], both: Sequence[Dates]) -> xr.Dataset:
+    def learn(
+        self, simulated: xr.Variable, dates: Dates, observed: xr.Variable, observed_dates: Dates
+    ) -> xr.Dataset:
         """The quantiles and means of the simulation and the observations, by point and group."""
-        dates = both[0]
         counts = self.seasons.reach[:, dates.day].sum(axis=1)
         levels = np.array([curves.node_probabilities(count, self.nodes) for count in counts])
-        past = self._table(sides[0], dates, levels, dates.noise(self.seed))
-        wanted = self._table(sides[1], both[1], levels, None)
-        tables = dict(zip(Fitted._fields, (past[0], wanted[0], past[1], wanted[1]), strict=True))
+        past = self._table(simulated, dates, levels, dates.noise(self.seed))
+        wanted = self._table(observed, observed_dates, levels, None)
+        tables = dict(zip(Tables._fields, (past[0], wanted[0], past[1], wanted[1]), strict=True))
         facts = {"count": ("group", counts), "years": np.unique(dates.year).size}
         return xr.Dataset({**tables, "probability": (TABLE_DIMS, levels), **facts})
 
@@ -144,7 +151,7 @@ class Mapper:
     ) -> tuple[xr.Variable, xr.Variable]:
         """The quantiles and the means. Ties are ordered by ``noise``, if there is any."""
         members = [np.flatnonzero(reach[dates.day]) for reach in self.seasons.reach]
-        shape = (len(levels), self.nodes + 1)  # the mean rides along as one more node
+        shape = (len(levels), self.nodes + 1)  # the mean is carried as one more node
 
         def tabulate(values: Array) -> Array:
             series = values.reshape(-1, values.shape[-1])
@@ -155,7 +162,7 @@ class Mapper:
                 self._deseasonalize(samples, [dates.day[index] for index in members], means)
                 for group, (sample, index) in enumerate(zip(samples, members, strict=True)):
                     sample = sample if noise is None else curves.untied(sample, noise[index])
-                    table[rows, group, :-1] = curves.quantiles(sample, levels[group])
+                    table[rows, group, :-1] = _quantiles(sample, levels[group])
                 table[rows, :, -1] = means
             return table.reshape(values.shape[:-1] + shape)
 
@@ -176,12 +183,11 @@ class Mapper:
 
     def periods(self, dates: Dates, tables: xr.Dataset) -> list[Period]:
         """Split the times by their moving period."""
+        if not self.keeps_change:
+            return [Period(np.arange(dates.year.size), [None] * len(self.seasons))]
         enough = tables["count"].values * min(0.5, 0.95 * _MIN_YEARS / tables["years"].item())
-        enough = np.maximum(enough, curves.MIN_VALUES) if self.keeps_change else enough + np.inf
-        found = []
-        for corrected, period in _moving_periods(
-            dates.year, self.years if self.keeps_change else None
-        ):
+        enough, found = np.maximum(enough, curves.MIN_VALUES), []
+        for corrected, period in _moving_periods(dates.year, self.years):
             held = np.flatnonzero(period)
             groups = [held[reach] for reach in self.seasons.reach[:, dates.day[held]]]
             among = [
@@ -195,7 +201,7 @@ class Mapper:
     ) -> xr.Variable:
         """Map ``data``, whose points are those of ``tables``. Other dimensions are kept."""
         kernel = self._kernel(dates, periods, tables["probability"].values)
-        fitted = [tables[name].variable for name in Fitted._fields if name in tables]
+        fitted = [tables[name].variable for name in Tables._fields if name in tables]
         core = [[dim for dim in TABLE_DIMS if dim in table.dims] for table in fitted]
 
         def run(values: Array, *arrays: Array) -> Array:
@@ -206,12 +212,12 @@ class Mapper:
             points = np.broadcast_to(places, values.shape[:-1]).ravel()
             result = np.empty_like(series)
             for rows in row_blocks(len(series), series.shape[1] // 24):
-                kernel(series[rows], result[rows], Fitted(*(a[points[rows]] for a in flat)))
+                kernel(series[rows], result[rows], Tables(*(a[points[rows]] for a in flat)))
             return result.reshape(values.shape)
 
         data = whole_series(data)
         if is_lazy(data.data):
-            fitted = [table.chunk(_shared_chunks(data, table)) for table in fitted]
+            fitted = [x.chunk({d: data.chunksizes.get(d, -1) for d in x.dims}) for x in fitted]
         return xr.apply_ufunc(
             run,
             data,
@@ -231,7 +237,7 @@ class Mapper:
             for group in np.unique(owner[corrected])
         ]
 
-        def kernel(series: Array, result: Array, fitted: Fitted) -> None:
+        def kernel(series: Array, result: Array, fitted: Tables) -> None:
             for group, index, among in steps:
                 read = index if among is None else among
                 sample, period = curves.untied(columns(series, read), noise[read]), None
@@ -243,7 +249,7 @@ class Mapper:
 
     def _curve(
         self,
-        fitted: Fitted,
+        fitted: Tables,
         levels: Array,
         period: Array | None,
         group: int,
@@ -253,7 +259,7 @@ class Mapper:
         now = past = fitted.simulated[:, group]
         wanted = fitted.observed[:, group]
         if period is not None:
-            now = curves.quantiles(period, levels[group])
+            now = _quantiles(period, levels[group])
             now = np.where(np.isnan(now), past, now)
         if self.wet is None:
             return Curve(now, np.sort(wanted + (now - past)))
@@ -272,12 +278,8 @@ def row_blocks(rows: int, width: int) -> Iterator[slice]:
 
 
 def columns(series: Array, index: Array) -> Array:
-    """A copy of some columns, row by row. Data that lies time by time is turned in cache."""
+    """A row-major copy of some columns, made in pieces that fit the cache."""
     found, step = np.empty((len(series), index.size), series.dtype), 1 + 32768 // len(series)
     for first in range(0, index.size, step):
         found[:, first : first + step] = series[:, index[first : first + step]]
     return found
-
-
-def _shared_chunks(data: xr.Variable, table: xr.Variable) -> dict[Hashable, tuple[int, ...]]:
-    return {dim: data.chunksizes[dim] for dim in table.dims if dim in data.dims}

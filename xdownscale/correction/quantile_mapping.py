@@ -105,7 +105,8 @@ class QuantileMapping(Corrector):
             traits["anomalies"] = bool(np.isinf(physical_bounds(observed, spec)).all())
             # Stamps in the middle of February move by a day in leap years.
             traits["monthly"] = bool(np.bincount(MONTH_OF_DAY[np.unique(dates[0].day)]).max() <= 2)
-        tables = self._mapper(spec, simulated.name, traits).learn(sides, dates)
+        mapper = self._mapper(spec, simulated.name, traits)
+        tables = mapper.learn(sides[0], dates[0], sides[1], dates[1])
         if _unfitted(tables).all():
             raise IntervalError(
                 f"No point has {curves.MIN_VALUES} values of {simulated.name!r} in any group, in "
@@ -120,20 +121,18 @@ class QuantileMapping(Corrector):
                 f"The model was fitted along {sorted(map(str, lacking))}, which the data lacks. "
                 "Give the data that dimension, or its latitude and longitude."
             )
-        name, flat = (
-            str(data.name),
-            samples(data if self._from_first_release else _on_calendar(data)),
-        )
+        name = str(data.name)
+        flat = samples(data if self._from_first_release else _on_calendar(data))
         dates, mapper = Dates.of(flat[SAMPLE]), self._fitted_mapper(name)
-        unfitted = _unfitted(self.parameters[name])
-        unknown = unfitted.all(set(unfitted.dims) - {"group"}).values[self.seasons.owner[dates.day]]
+        unfitted, owner = _unfitted(self.parameters[name]), self.seasons.owner[dates.day]
+        unknown = unfitted.all(set(unfitted.dims) - {"group"}).values[owner]
         if unknown.any():
             first = flat[SAMPLE].values[unknown][0]
             raise IntervalError(
                 f"The model was not fitted for the time of year of {first}. Fit it on that season "
                 "too, or select the seasons that it knows."
             )
-        periods, owner = mapper.periods(dates, parameters), self.seasons.owner[dates.day]
+        periods = mapper.periods(dates, parameters)
         far = dates.year.min() > parameters.attrs["period"][1] + 20
         short = (among[g] is None for index, among in periods for g in np.unique(owner[index]))
         if mapper.keeps_change and far and any(short):

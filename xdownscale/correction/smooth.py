@@ -9,8 +9,8 @@ import numpy as np
 from xdownscale._support import Array
 from xdownscale.correction import curves
 from xdownscale.correction.curves import Curve
-from xdownscale.correction.layout import Layout, MonthSpan, YearBlock, blend_of_months
-from xdownscale.correction.mapper import MONTH_OF_DAY, Fitted, Kernel, Mapper, Period, columns
+from xdownscale.correction.mapper import MONTH_OF_DAY, Kernel, Mapper, Period, Tables, columns
+from xdownscale.correction.time_order import MonthSpan, TimeOrder, YearBlock, blend_of_months
 from xdownscale.fields.times import Dates
 
 _DECEMBER = 11
@@ -65,7 +65,7 @@ class SmoothMapper(Mapper):
 
     @property
     def nodes(self) -> int:
-        # One under a power of two suits the bisection. Dry days need a finer table.
+        # One less than a power of two suits the bisection. Rain's dry days use up many nodes.
         return 31 if self.anomalies else 63
 
     def _cycle(self, means: Array, *, fading: bool = False) -> Array:
@@ -83,16 +83,16 @@ class SmoothMapper(Mapper):
                 sample -= daily.take(day, axis=1, mode="wrap")
 
     def _kernel(self, dates: Dates, periods: list[Period], levels: Array) -> Kernel:
-        layout = Layout(dates, periods, monthly=self.monthly, split=self.anomalies)
-        dates = dates[layout.order]
+        ordered = TimeOrder(dates, periods, monthly=self.monthly, split=self.anomalies)
+        dates = dates[ordered.order]
         noise, draws = dates.noise(self.seed), dates.noise(self.seed + 1) + 0.5
         month = MONTH_OF_DAY[dates.day]
         held = np.bincount(month, minlength=12) > 0
 
-        def kernel(series: Array, result: Array, fitted: Fitted) -> None:
-            values = columns(series, layout.order)
+        def kernel(series: Array, result: Array, fitted: Tables) -> None:
+            values = columns(series, ordered.order)
             cycle = self._cycle(fitted.simulated_mean)
-            for span in (s for _, blocks in layout.periods for b in blocks for s in b.spans):
+            for span in (s for _, blocks in ordered.periods for b in blocks for s in b.spans):
                 part = values[:, span.columns]
                 if self.anomalies:
                     part -= span.between(cycle)
@@ -102,7 +102,7 @@ class SmoothMapper(Mapper):
             # A gauge's limit holds all year, and one month's few nodes would overstate it.
             least = curves.least_amount(fitted.observed, self.wet).min(axis=1) if self.wet else None
             curve_of = partial(self._curve, fitted, levels, least=least)
-            for among, blocks in layout.periods:
+            for among, blocks in ordered.periods:
                 by_month = self._curves(values, among, held, curve_of)
                 for earlier in range(12):
                     if spans := [s for b in blocks for s in b.spans if s.earlier == earlier]:
@@ -113,7 +113,7 @@ class SmoothMapper(Mapper):
                         self._shift(*both, block, fitted)
                     elif self.wet is not None and block.seasons:
                         self._rescale(*both, block, fitted, cap)
-            result[:, layout.order] = mapped
+            result[:, ordered.order] = mapped
 
         return kernel
 
@@ -154,7 +154,7 @@ class SmoothMapper(Mapper):
                 found, second = np.where(gap, own, found), np.where(gap, own, second)
             share = np.concatenate([span.share for span in spans], dtype=values.dtype)
             if self.wet is not None:
-                # Half of a wet day is still a wet day, so where one curve is dry the date picks.
+                # A blend of wet and dry would add wet days, so there one curve is drawn by lot.
                 picked = (joined(draws) < share).astype(values.dtype)
                 both = (np.minimum(found, second) >= self.wet).astype(values.dtype)
                 both *= share - picked
@@ -163,12 +163,10 @@ class SmoothMapper(Mapper):
             second *= share
             found += second
         for span in spans:
-            mapped[:, span.columns], found = (
-                found[:, : span.share.size],
-                found[:, span.share.size :],
-            )
+            mapped[:, span.columns] = found[:, : span.share.size]
+            found = found[:, span.share.size :]
 
-    def _shift(self, values: Array, mapped: Array, block: YearBlock, fitted: Fitted) -> None:
+    def _shift(self, values: Array, mapped: Array, block: YearBlock, fitted: Tables) -> None:
         """Add the observed cycle, and give each season of a block the simulation's mean anomaly."""
         shift = np.full((len(values), 12), np.nan, values.dtype)
         for months, at, _ in block.seasons:
@@ -184,7 +182,7 @@ class SmoothMapper(Mapper):
                 part += span.between(both)
 
     def _rescale(
-        self, values: Array, mapped: Array, block: YearBlock, fitted: Fitted, cap: Array
+        self, values: Array, mapped: Array, block: YearBlock, fitted: Tables, cap: Array
     ) -> None:
         """Give each season of a block the simulation's total, times the fit's ratio of means.
 

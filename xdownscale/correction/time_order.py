@@ -1,4 +1,7 @@
-"""An order of a run's times in which the smooth mapping finds all that it needs as slices."""
+"""An order of a run's times in which each month, season and block of years is a few slices.
+
+The smooth mapping works on these, because slices are far quicker than lists of indices.
+"""
 
 from functools import cache
 from itertools import pairwise
@@ -59,7 +62,7 @@ class YearBlock(NamedTuple):
     seasons: list[Season]
 
 
-class Layout:
+class TimeOrder:
     """The times in order of their block, and then of their half-month from 1 December.
 
     A block has five years. With ``split``, its first year stands alone, so that 1970-1999 and
@@ -78,9 +81,7 @@ class Layout:
         number = np.empty_like(dates.year)
         for count, (corrected, _) in enumerate(periods):
             year = dates.year[corrected]
-            if (
-                not split and np.ptp(year) >= BLOCK_YEARS
-            ):  # a last year or two join the block before
+            if not split and np.ptp(year) >= BLOCK_YEARS:  # an odd year or two join the next block
                 year = year.clip(year.min() + 2, year.max() - 2)
             block = 2 * (year // BLOCK_YEARS) + (split & (year % BLOCK_YEARS > 0))
             number[corrected] = block * len(periods) + count

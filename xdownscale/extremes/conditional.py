@@ -9,7 +9,7 @@ import xarray as xr
 from xdownscale._support import Array
 from xdownscale.errors import MissingVariableError
 from xdownscale.extremes import pareto
-from xdownscale.extremes.levels import period_coordinate
+from xdownscale.extremes.levels import field_in, period_coordinate
 from xdownscale.fields.conventions import add_cf_metadata
 from xdownscale.fields.intervals import stated_statistic
 from xdownscale.fields.quantities import quantity_named
@@ -28,7 +28,7 @@ def exceedance_probability(tail: xr.Dataset, value: float | str | xr.DataArray) 
     tail
         What `predict` gives for a model with a `Tail` head.
     value
-        In standard units or with its own; or a field in standard units, such as a return level.
+        A number or a field, such as a return level; in standard units or with its own.
         Under a conditional threshold the chance is only a rough one, drawn through the median.
         Under a classifier's threshold it is missing.
 
@@ -48,9 +48,8 @@ def exceedance_probability(tail: xr.Dataset, value: float | str | xr.DataArray) 
     name = _tail_name(tail)
     chance = _of_tail(_chance_above, _value_in_tail(value, tail, name), tail, name)
     attrs = {"long_name": f"probability that {name} passes the value", "units": "1"}
-    return _with_metadata(
-        chance.rename(f"{name}_probability"), attrs, tail, "exceedance_probability"
-    )
+    chance = chance.rename(f"{name}_probability")
+    return _with_metadata(chance, attrs, tail, "exceedance_probability")
 
 
 def risk_ratio(tail: xr.Dataset, value: float | str | xr.DataArray) -> xr.DataArray:
@@ -109,10 +108,8 @@ def conditional_return_levels(tail: xr.Dataset, periods: float | Sequence[float]
     name, years = _tail_name(tail), period_coordinate(periods)
     described = tail[f"{name}_threshold"].attrs
     chance = described["step_hours"] / _HOURS_IN_YEAR / years.values
-    levels = _of_tail(
-        _level_with_chance, xr.DataArray(chance, {"return_period": years}), tail, name
-    )
-    levels = levels.clip(*quantity_named(name).bounds)
+    chances = xr.DataArray(chance, {"return_period": years})
+    levels = _of_tail(_level_with_chance, chances, tail, name).clip(*quantity_named(name).bounds)
     attrs = {
         "long_name": f"conditional return level of {name}",
         "units": described.get("units", "1"),
@@ -143,9 +140,10 @@ def _tail_name(tail: xr.Dataset) -> str:
 
 
 def _value_in_tail(value: float | str | xr.DataArray, tail: xr.Dataset, name: str) -> Any:
+    units = tail[f"{name}_threshold"].attrs.get("units", "1")
     if isinstance(value, xr.DataArray):
-        return match_points(value, tail).reset_coords(drop=True)
-    return value_in(value, tail[f"{name}_threshold"].attrs.get("units", "1"))
+        return match_points(field_in(value, units), tail).reset_coords(drop=True)
+    return value_in(value, units)
 
 
 def _of_tail(

@@ -10,6 +10,7 @@ from xdownscale.checks import require_shares
 from xdownscale.extremes import pareto
 from xdownscale.extremes.records import SIGNS, by_rows, read_record, record_result
 from xdownscale.fields import times
+from xdownscale.ops.quantiles import row_quantiles
 
 
 def threshold_diagnostics(
@@ -60,8 +61,7 @@ def threshold_diagnostics(
 
     def diagnose(values: Array, _: Array) -> Array:
         columns = []
-        for quantile in quantiles:
-            limit = pareto.row_quantiles(values, quantile)
+        for limit in row_quantiles(values, np.array(quantiles)).T:
             excess = pareto.excesses(values, limit, seconds, gap)
             fit = pareto.Fit(excess)
             count = np.where(fit.count > 1, fit.count, np.nan)

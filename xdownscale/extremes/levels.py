@@ -22,6 +22,7 @@ from xdownscale.fields.coverage import coverage_name, with_coverage_as_coords
 from xdownscale.fields.spec import FieldSpec, require_compatible
 from xdownscale.fields.units import value_in
 from xdownscale.ops.align import match_points
+from xdownscale.ops.quantiles import row_quantiles
 from xdownscale.ops.series import time_series
 from xdownscale.ops.standardize import standard_dataset
 
@@ -139,16 +140,16 @@ def return_levels(
         line, spec = Timeline(variable), FieldSpec.of(variable)
         rolling = None if window is None else RollingTotals.of(variable, window)
         scales = spec.quantity.multiplicative and not spec.difference
-        job = _Job(quantile if own else None, line, gap, spans, confidence, rolling, scales)
+        fit = _LevelFit(quantile if own else None, line, gap, spans, confidence, rolling, scales)
         columns = len(_FITTED) + 3 * years.size
         if dates is None:
             points = variable.size // variable.sizes["time"]
             check = partial(_check_steady, name, points, sign, spec.units or "1")
-            table = by_rows(partial(job.run, None), variable, limit, sign, columns, check)
+            table = by_rows(partial(fit.run, None), variable, limit, sign, columns, check)
         else:
             require_within_reach(dates.values, line.year)
             tables = [
-                by_rows(partial(job.run, year), variable, limit, sign, columns)
+                by_rows(partial(fit.run, year), variable, limit, sign, columns)
                 for year in dates.values.flat
             ]
             table = xr.Variable.concat(tables, "year") if dates.ndim else tables[0]
@@ -189,7 +190,7 @@ def period_coordinate(periods: Any, above: float = 0) -> xr.Variable:
 
 
 @dataclass(frozen=True)
-class _Job:
+class _LevelFit:
     """The settings of one variable's fit. ``scales`` says that a trend multiplies its values."""
 
     quantile: float | None
@@ -209,7 +210,7 @@ class _Job:
         years, trend = self.line.years(valid), Trend(values, valid, self.line.year, self.scales)
         if year is not None:
             values = trend.moved(values, year)
-        limit = limit if self.quantile is None else pareto.row_quantiles(values, self.quantile)
+        limit = limit if self.quantile is None else row_quantiles(values, self.quantile)[:, 0]
         fit = pareto.Fit(pareto.excesses(values, limit, self.line.seconds, gap))
         faults = {
             "no_data": np.isnan(limit) | (years == 0),
@@ -373,6 +374,11 @@ def _threshold(threshold: Threshold, variable: xr.DataArray) -> xr.Variable:
     units = variable.attrs.get("units", "1")
     if not isinstance(threshold, xr.DataArray):
         return xr.Variable((), value_in(threshold, units))
-    zero, one = (value_in(f"{x} {threshold.attrs.get('units', units)}", units) for x in (0, 1))
-    field = standard_dataset(threshold.drop_attrs(deep=False).rename("limit"))["limit"]
-    return match_points(field, variable).variable * (one - zero) + zero
+    field = standard_dataset(field_in(threshold, units).rename("limit"))["limit"]
+    return match_points(field, variable).variable
+
+
+def field_in(field: xr.DataArray, units: str) -> xr.DataArray:
+    """A field of levels in ``units``, which it is taken to have if it names none."""
+    zero, one = (value_in(f"{x} {field.attrs.get('units', units)}", units) for x in (0, 1))
+    return (field * (one - zero) + zero).drop_attrs(deep=False)

@@ -16,17 +16,6 @@ _TRIED = np.arange(-12.1, 15, 0.6)  # positions on the line: log(1 + shape * lar
 _GOLDEN = (np.sqrt(5) - 1) / 2
 
 
-def row_quantiles(values: Array, probability: float) -> Array:
-    """Each row's quantile, over the values that it has."""
-    missing = np.isnan(values)
-    whole, some = ~missing.any(axis=1), ~missing.all(axis=1)
-    found = np.full(len(values), np.nan, values.dtype)
-    for rows, quantile in ((whole, np.quantile), (some & ~whole, np.nanquantile)):
-        if rows.any():
-            found[rows] = quantile(values[rows], probability, axis=1, overwrite_input=True)
-    return found
-
-
 def excesses(values: Array, threshold: Array, seconds: Array, separation: float) -> Array:
     """For each row, the largest excess of each event, padded with zeros.
 

@@ -31,13 +31,9 @@ class RollingTotals:
     @classmethod
     def of(cls, variable: xr.DataArray, window: times.Duration) -> "RollingTotals":
         """For a variable in the standard form and in order. An instant stands for its step."""
-        length, spec, offsets = (
-            times.duration(window),
-            FieldSpec.of(variable),
-            intervals.offsets(variable),
-        )
+        length, spec = times.duration(window), FieldSpec.of(variable)
         stamps = times.seconds(variable[times.time_axis(variable)])
-        start, end = (np.atleast_1d(stamps + side) for side in offsets)
+        start, end = (np.atleast_1d(stamps + side) for side in intervals.offsets(variable))
         if spec.statistic == "point":
             start = end - (times.regular_step(end) or 0)
         steps, last = end - start, np.arange(end.size)
@@ -59,10 +55,9 @@ class RollingTotals:
     def __call__(self, values: Array) -> Array:
         """Roll along the last axis. A window that lacks any value is missing."""
         known = np.isfinite(values)
-        total, gaps = (
-            self._sums(part) for part in (np.where(known, values, 0) * self.weights, ~known)
-        )
-        return np.where(self.whole & (gaps == 0), total, np.nan).astype(values.dtype)
+        total = self._sums(np.where(known, values, 0) * self.weights)
+        whole = self.whole if known.all() else self.whole & (self._sums(~known) == 0)
+        return np.where(whole, total, np.nan).astype(values.dtype)
 
     def _sums(self, values: Array) -> Array:
         running = np.insert(values.cumsum(axis=-1), 0, 0, axis=-1)

@@ -27,8 +27,8 @@ class _TrendValues(NamedTuple):
 class Trend:
     """Least squares on each row's yearly maxima; on their logarithms, for a row that ``scales``.
 
-    The trend is a line, or a parabola where it clearly bends. The maxima's distance from it may
-    clearly grow or shrink too, which stretches the tail. All rows' figures are columns.
+    The trend is a line, or a parabola where it clearly bends. Where the scatter of the maxima round
+    it clearly grows or shrinks, the tail is stretched too. Each row's figures are shaped (row, 1).
 
     Attributes
     ----------
@@ -48,7 +48,7 @@ class Trend:
         self._used = used & self.known[:, None]
         self._count = np.maximum(self._sum(1), MIN_YEARS)
         self._logs = scales & self.known[:, None] & (self._sum(top <= 0) == 0)
-        top = self._forth(np.where(self._used, top, 1).astype(np.float64))
+        top = self._to_scale(np.where(self._used, top, 1).astype(np.float64))
         self._mean, self._centre = (self._sum(x) / self._count for x in (top, self._years))
         self._time = self._years - self._centre
         self._spread = np.maximum(self._sum(self._time**2), 1)
@@ -58,12 +58,12 @@ class Trend:
     def _sum(self, values: Array | int) -> Array:
         return (values * self._used).sum(axis=1, keepdims=True)
 
-    def _forth(self, values: Array) -> Array:
+    def _to_scale(self, values: Array) -> Array:
         if not self._logs.any():
             return values
         return np.where(self._logs, np.log(np.maximum(values, 1e-30)), values)
 
-    def _back(self, values: Array) -> Array:
+    def _from_scale(self, values: Array) -> Array:
         return np.exp(values, out=values.copy(), where=self._logs)
 
     def _variance(self, errors: Array) -> Array:
@@ -72,15 +72,12 @@ class Trend:
 
     def figures(self) -> tuple[Array, Array]:
         """The line's change in a year, and its p-value by Wallace's form of Student's t."""
-        freedom, squared = (
-            self._count - 2,
-            self._slope**2 * self._spread / self._variance(self._errors),
-        )
-        score = (
-            np.sqrt(freedom * np.log1p(squared / freedom)) * (8 * freedom + 1) / (8 * freedom + 3)
-        )
+        freedom = self._count - 2
+        squared = self._slope**2 * self._spread / self._variance(self._errors)
+        score = np.sqrt(freedom * np.log1p(squared / freedom))
+        score *= (8 * freedom + 1) / (8 * freedom + 3)
         p = np.array([math.erfc(z / math.sqrt(2)) for z in score.flat])
-        change = self._slope * np.where(self._logs, self._back(self._mean), 1)
+        change = self._slope * np.where(self._logs, self._from_scale(self._mean), 1)
         return np.where(self.known, change[:, 0], np.nan), np.where(self.known, p, np.nan)
 
     def _curve(self, years: Array | float) -> _TrendValues:
@@ -96,9 +93,8 @@ class Trend:
         errors, departure = self._errors - clear * weight * bent, weight * bend(time)
         leverage = time**2 / self._spread + clear * bend(time) ** 2 / size
         value = self._mean + self._slope * time + clear * departure
-        return _TrendValues(
-            value, np.sqrt(self._variance(errors) * leverage), ~clear * departure, errors
-        )
+        error = np.sqrt(self._variance(errors) * leverage)
+        return _TrendValues(value, error, ~clear * departure, errors)
 
     def _stretch(self, errors: Array) -> tuple[Array, Array, Array]:
         """The yearly growth of the errors' size: as it is applied, as found, and its error."""
@@ -114,14 +110,16 @@ class Trend:
         then = self._curve(self._years)
         stretch = np.exp(self._stretch(then.residuals)[0] * (year - self._years))
         shift = self._curve(year).value - stretch * then.value
-        result = self._back(self._forth(values) * stretch[:, self._index] + shift[:, self._index])
+        result = self._from_scale(
+            self._to_scale(values) * stretch[:, self._index] + shift[:, self._index]
+        )
         return np.where(self._logs & (values <= 0), values, result).astype(values.dtype)
 
     def widened(self, levels: Array, reaches: Array, year: float, confidence: float) -> Array:
-        """How far intervals reach below and above the ``levels``, with the trend's doubt added."""
+        """How far intervals reach below and above the ``levels``, with the trend's error added."""
         from scipy.special import stdtrit
 
-        width, scores = stdtrit(self._count - 3, (1 + confidence) / 2), self._forth(levels)
+        width, scores = stdtrit(self._count - 3, (1 + confidence) / 2), self._to_scale(levels)
         curve = self._curve(year)
         applied, found, unsure = self._stretch(curve.residuals)
         lever, sides = (scores - curve.value) * (year - self._centre), []
@@ -129,7 +127,7 @@ class Trend:
             by_stretch = side * (found - applied) * lever + width * unsure * np.abs(lever)
             reach = np.hypot(width * curve.error, by_stretch.clip(0))
             by_chance, by_bend = (
-                np.abs(self._back(scores + side * part) - levels)
+                np.abs(self._from_scale(scores + side * part) - levels)
                 for part in (reach, (side * curve.ignored).clip(0))
             )
             sides.append(np.hypot(own, by_chance) + by_bend)

@@ -18,6 +18,7 @@ from xdownscale.errors import InputError
 from xdownscale.extremes import pareto
 from xdownscale.fields.spec import ESTIMATE, FieldSpec
 from xdownscale.fields.units import value_in
+from xdownscale.ops.quantiles import row_quantiles
 from xdownscale.regression.base import Output
 from xdownscale.regression.heads import Climate, Head, censored, from_scores, to_scores
 from xdownscale.regression.predictors import trace_of
@@ -114,7 +115,7 @@ class Exceedance(Head):
 
     def climate(self, values: Array, spec: FieldSpec) -> dict[str, Array]:
         if self.threshold is None:
-            limit = pareto.row_quantiles(values.T, self.quantile)
+            limit = row_quantiles(values.T, self.quantile)[:, 0]
             limit = np.maximum(limit, trace) if (trace := trace_of(spec)) else limit
         else:
             level = value_in(self.threshold, spec.units or "1", difference=spec.difference)

@@ -222,10 +222,10 @@ class Predictors:
         dates = Dates.of(record.dates.values[train])
         observed = xr.Variable((SAMPLE, "site"), record.values[train])
         simulated = values.isel(channel=labels.index(label), time=train)
-        pair = simulated.where(observed.notnull()), observed.set_dims(simulated.sizes)
+        simulated = simulated.where(observed.notnull())
         for group in ("month", "year"):  # by month only if every month has enough
             mapper = Mapper(Seasons(group), trace_of(self._spec(label)))
-            tables = mapper.learn(pair, (dates, dates))
+            tables = mapper.learn(simulated, dates, observed.set_dims(simulated.sizes), dates)
             if tables["observed"].notnull().all():
                 break
         self.parts["tables"] = tables.assign_attrs(label=label, group=group)
