@@ -72,30 +72,41 @@ class OverDomain(Reducer):
 
 
 class OverRows(Reducer):
-    """As `OverDomain`, where the cells of a row weigh the same: events are then counted as bits."""
+    """As `OverDomain`, where the ``columns`` cells of each row have the same weight, above zero.
 
-    def __init__(self, weights: Array) -> None:
-        self._weights = weights
+    Events are then packed 64 to a word, and counted a word at a time.
+    """
+
+    def __init__(self, weights: Array, columns: int) -> None:
+        self._weights, self._cells = weights, weights.size * columns
+        # A word weighs as the row that it starts in. Where the next row starts inside it, the bits
+        # from there on get the difference too.
+        self._word, bit = np.divmod(np.arange(columns, self._cells, columns), 64)
+        self._tail = np.uint64(2**64 - 1) << bit.astype(np.uint64)
+        self._steps = np.diff(weights) * (bit > 0)
+        self._by_word = weights[np.arange(0, self._cells, 64) // columns]
 
     def total(self, x: Array, y: Array | None = None) -> Array:
-        if x.dtype == bool:
-            return self.total(self.packed([x])[0])
+        x = self.packed([x])[0] if x.dtype == bool else x
         if x.dtype == np.uint64:
-            rows = np.einsum("...w->...", np.bitwise_count(x).astype(np.float32))
+            tails = np.bitwise_count(x[..., self._word] & self._tail)
+            sums = np.vecdot(np.bitwise_count(x), self._by_word) + np.vecdot(tails, self._steps)
         else:
             rows = np.vecdot(x, np.ones(x.shape[-1], x.dtype) if y is None else y)
-        return np.vecdot(rows, self._weights)[..., None, None]
+            sums = np.vecdot(rows, self._weights)
+        return sums[..., None, None]
 
     def tally(self, valid: Array) -> tuple[Array, Array]:
-        (bits,) = self.packed([valid])
-        return self.total(bits), OverRows((self._weights > 0) * 1.0).total(bits)
+        (words,) = self.packed([valid])
+        return self.total(words), np.bitwise_count(words).sum(axis=-1)[:, None, None]
 
     def packed(self, events: Iterable[Array]) -> Array:
-        parts = [np.packbits(one, axis=-1) for one in events]
+        flat = (one.reshape(*one.shape[:-2], -1) for one in events)
+        parts = [np.packbits(one, axis=-1, bitorder="little") for one in flat]
         *shape, width = parts[0].shape
-        bits = np.zeros((len(parts), *shape, -(-width // 8) * 8), np.uint8)
-        np.stack(parts, out=bits[..., :width])
-        return bits.view(np.uint64)
+        words = np.zeros((len(parts), *shape, self._by_word.size), "<u8")
+        np.stack(parts, out=words.view(np.uint8)[..., :width])
+        return words
 
 
 class OverRegions(Reducer):
@@ -117,13 +128,13 @@ class OverRegions(Reducer):
         return OverRegions((self._weights > 0).astype(np.float64))
 
 
-def reducer_for(weights: Any) -> Reducer:
+def reducer_for(weights: Any, columns: int) -> Reducer:
     """The reducer for weights in any of the forms that `Fields` describes."""
     if weights is None:
         return OverCases()
     if not isinstance(weights, np.ndarray):
         return OverRegions(weights)
-    return OverRows(weights[:, 0]) if weights.shape[1] == 1 else OverDomain(weights)
+    return OverRows(weights[:, 0], columns) if weights.shape[1] < columns else OverDomain(weights)
 
 
 def sparse_shares(footprints: Collection[Footprint], weights: Array) -> Any:

@@ -4,7 +4,7 @@ Sums of different blocks, chunks or periods can be added, so no score depends on
 were split, and a bootstrap only has to weigh them anew.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Literal
@@ -16,7 +16,7 @@ from xdownscale.ops.events import window_counts
 from xdownscale.verification import spectra
 from xdownscale.verification.blocks import Block
 
-Sums = Iterator[Array]
+Sums = Iterable[Array]
 Extent = Literal["point", "field", "sample"]
 
 
@@ -63,14 +63,20 @@ def squared_error(block: Block) -> Sums:
     yield block.total(block.error, block.error)
 
 
+def _products(block: Block, x: Array, y: Array) -> list[Array]:
+    return [block.total(*factors) for factors in ([x], [y], [x, x], [y, y], [x, y])]
+
+
 def _moments(block: Block, forecast: Array, truth: Array) -> Sums:
+    weight = block.mask.weight
+    if block.settings.trace:  # what is often zero has a small mean, and seldom needs centring
+        sums = _products(block, block.mask(forecast), block.mask(truth))
+        if all((sums[k] ** 2 <= np.float32(0.9) * weight * sums[k + 2]).all() for k in (0, 1)):
+            return sums
     (x, a), (y, b) = block.centred(forecast), block.centred(truth)
-    dx, dy, weight = block.total(x), block.total(y), block.mask.weight
-    sum_x, sum_y = dx + weight * a, dy + weight * b
-    yield from (sum_x, sum_y)
-    yield block.total(x, x) + a * (dx + sum_x)
-    yield block.total(y, y) + b * (dy + sum_y)
-    yield block.total(x, y) + a * dy + b * sum_x
+    dx, dy, xx, yy, xy = _products(block, x, y)
+    x, y = dx + weight * a, dy + weight * b
+    return [x, y, xx + a * (dx + x), yy + b * (dy + y), xy + a * dy + b * x]
 
 
 @_as_statistic(5)
@@ -87,8 +93,7 @@ def anomaly_moments(block: Block) -> Sums:
 @_as_statistic(5, extent="sample")
 def rank_moments(block: Block) -> Sums:
     """As `moments`, for a block that holds centred ranks in place of values."""
-    x, y = block.forecast, block.truth
-    yield from (block.total(*factors) for factors in ([x], [y], [x, x], [y, y], [x, y]))
+    return _products(block, block.forecast, block.truth)
 
 
 @_as_statistic()

@@ -15,7 +15,9 @@ from xdownscale.verification.blocks import Block, Mask, Settings
 from xdownscale.verification.reducers import OverCases, Reducer, reducer_for
 from xdownscale.verification.statistics import Extent, Statistic
 
-BLOCK = 2**19  # values of one array in a block: in cache, yet long enough for threads to gain
+#: The samples in a block: few enough for the cache, yet enough for threads to gain. An ensemble's
+#: block holds twice as many values.
+BLOCK = 2**19
 _MAX_COLUMNS = 2048  # the longest run that is added in float32
 _SERIES_CASES = 32  # the fewest cases in a block when cells are kept
 
@@ -123,7 +125,7 @@ def summarise(fields: Fields, groups: Array, count: int, plan: Plan) -> Array:
     """
     # glibc keeps freed memory up to twice the largest array freed so far. Without this one, which
     # is never touched, it can hand each block's arrays back and take twice the time in page faults.
-    np.empty(min(24 * BLOCK, fields.forecasts[0].nbytes), np.uint8)
+    np.empty(min(48 * BLOCK, fields.forecasts[0].nbytes), np.uint8)
     result = np.zeros((plan.size, count, *fields.places))
     tasks, values = _Walk(fields, groups, plan).tasks(), fields.forecasts[0].size
     for extent, cases, place, sums in in_threads(_run, tasks, values):
@@ -156,7 +158,7 @@ class _Walk:
         if self.by_cell or "sample" in plan.extents:
             order = np.argsort(groups, kind="stable")
             self.grouped = np.split(order, np.flatnonzero(np.diff(groups[order])) + 1)
-        self.samples = BLOCK // max(members.shape[-3] for members in fields.forecasts)
+        self.samples = 2 * BLOCK // max(2, *(members.shape[-3] for members in fields.forecasts))
 
     def tasks(self) -> Iterator[Task]:
         for extent in self.plan.extents:
@@ -173,8 +175,9 @@ class _Walk:
         depth = min(max(map(len, self.grouped)), _SERIES_CASES) if self.by_cell else 1
         samples = self.samples // (4 if extent == "field" else 1)  # windows need more room
         for tile in [_ALL] if extent == "field" else self._tiles(samples // depth):
-            reducer = reducer_for(self.fields.weights_in(tile))
-            step = max(1, samples // math.prod(self.fields.truth[..., *tile].shape[-2:]))
+            rows, columns = self.fields.truth[..., *tile].shape[-2:]
+            reducer = reducer_for(self.fields.weights_in(tile), columns)
+            step = max(1, samples // (rows * columns))
             step = min(step, OverCases.MAX_CASES) if self.by_cell else step
             for cases in self.grouped if self.by_cell else [self.cases]:
                 for start in range(0, len(cases), step):
@@ -220,7 +223,7 @@ class _Walk:
         if inside.any() and not inside.all():
             part = part.map(lambda values: values[..., None, inside])
             weights = np.broadcast_to(weights, plane)[None, inside]
-        blocks = self._blocks(part, reducer_for(weights))
+        blocks = self._blocks(part, reducer_for(weights, part.truth.shape[-1]))
         sums = self._sums((_as_ranks(block, part.truth.size) for block in blocks), "sample")
         return "sample", cases, (slice(None), slice(region, region + 1)), sums
 
