@@ -3,7 +3,6 @@
 import math
 import uuid
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from functools import partial
 from operator import itemgetter
 from typing import Any
 
@@ -32,7 +31,7 @@ def map_fields(
     variables
         The first has every dimension, and the others are broadcast against it.
     source, target
-        The spatial dimensions before, and with their sizes after; at most two of each.
+        The spatial dimensions before, and with their sizes after.
     dtypes
         The type of each result.
 
@@ -68,56 +67,41 @@ def _map_lazily(
     shape: tuple[int, ...],
     dtypes: Sequence[Any],
 ) -> Sequence[Any]:
-    """Chunks keep two spatial axes throughout, as dask copies a chunk whose axes change."""
     import dask.array as da
 
-    spatial, plane = arrays[0].ndim - lead, (*shape, 1, 1)[:2]
     points = max(math.prod(arrays[0].shape[lead:]), math.prod(shape))
-    if spatial < 2:
-        arrays = [array[(..., *(None,) * (2 - spatial))] for array in arrays]
-    first = whole_fields(da.asarray(arrays[0]), points)
+    first = whole_fields(da.asarray(arrays[0]), points, axes=arrays[0].ndim - lead)
     others = [da.asarray(array).rechunk(first.chunks) for array in arrays[1:]]
-    alone = len(dtypes) == 1 and len(shape) == 2
-    together = da.map_blocks(
-        partial(_map_chunk, function, spatial, alone),
-        first,
-        *others,
-        chunks=(*first.chunks[:lead], *plane),
-        meta=np.empty((0,) * (lead + 2), dtypes[0]),
-    )
-    if alone:
-        return [together]
     chunks = (*first.chunks[:lead], *((size,) for size in shape))
-    return [from_each_chunk(together, itemgetter(k), chunks, x) for k, x in enumerate(dtypes)]
+    together = from_each_chunk(function, [first, *others], chunks, dtypes[0])  # holds every result
+    return [from_each_chunk(itemgetter(k), [together], chunks, x) for k, x in enumerate(dtypes)]
 
 
-def _map_chunk(
-    function: Callable[..., Sequence[Array]], spatial: int, alone: bool, *chunks: Array
-) -> Array | Sequence[Array]:
-    results = function(*(one.reshape(one.shape[: one.ndim - 2 + spatial]) for one in chunks))
-    return results[0] if alone else results
+def from_each_chunk(
+    function: Callable[..., Any], sources: Sequence[Any], chunks: Any, dtype: Any
+) -> Any:
+    """A dask array of what a function makes of each chunk of the ``sources``, in the same order.
 
-
-def from_each_chunk(source: Any, function: Callable[[Any], Array], chunks: Any, dtype: Any) -> Any:
-    """A dask array of what a function makes of each chunk of ``source``, in the same order.
-
-    The two may differ in axes of one chunk. It is far quicker to set up than ``map_blocks``.
+    It may differ from them in axes of one chunk, and is far quicker to set up than ``map_blocks``.
     """
     import dask.array as da
     from dask.highlevelgraph import HighLevelGraph
 
     name = f"part-{uuid.uuid4().hex}"
-    places = zip(np.ndindex(*map(len, chunks)), np.ndindex(source.numblocks), strict=True)
-    tasks: dict[Any, Any] = {(name, *new): (function, (source.name, *old)) for new, old in places}
-    graph = HighLevelGraph.from_collections(name, tasks, dependencies=[source])
+    places = zip(np.ndindex(*map(len, chunks)), np.ndindex(sources[0].numblocks), strict=True)
+    tasks: dict[Any, Any] = {
+        (name, *new): (function, *((source.name, *old) for source in sources))
+        for new, old in places
+    }
+    graph = HighLevelGraph.from_collections(name, tasks, dependencies=sources)
     return da.Array(graph, name, chunks, meta=np.empty((0,) * len(chunks), dtype))
 
 
-def whole_fields(values: Any, points: int, limit: int = 1 << 24) -> Any:
-    """Rechunk a dask array to whole fields, and to at most ``limit`` values at ``points`` each."""
+def whole_fields(values: Any, points: int, limit: int = 1 << 24, *, axes: int = 2) -> Any:
+    """Rechunk to whole fields on the last ``axes``, at most ``limit`` values at ``points`` each."""
     room = max(1, limit // points)
-    chunks: dict[int, Any] = {values.ndim - 2: -1, values.ndim - 1: -1}
-    for axis in reversed(range(values.ndim - 2)):
+    chunks: dict[int, Any] = dict.fromkeys(range(values.ndim - axes, values.ndim), -1)
+    for axis in reversed(range(values.ndim - axes)):
         largest = max(values.chunks[axis], default=1) or 1
         if largest > room:  # split in place: a chunk that straddles two makes dask read far ahead
             sizes = values.chunks[axis]

@@ -8,6 +8,7 @@ import numpy as np
 from xdownscale._support import Array
 from xdownscale.checks import require_memory
 from xdownscale.errors import GridError
+from xdownscale.fields.threads import in_threads
 from xdownscale.grids import weights
 from xdownscale.grids.grid import Grid, no_overlap
 from xdownscale.grids.weights import Taps
@@ -48,9 +49,27 @@ class _Banded:
         return out.reshape(*values.shape[:2], self.size)
 
 
+class _Picks:
+    """One tap for each target along an axis, which needs no arithmetic."""
+
+    def __init__(self, index: Array) -> None:
+        self.size, self.index = len(index), index[:, 0]
+
+    def rows(self, values: Array, out: Array | None = None) -> Array:
+        return values.take(self.index, axis=1, out=out, mode="clip")
+
+    def columns(self, values: Array) -> Array:
+        return values.take(self.index, axis=2)
+
+
 class _Separable:
+    """A map between latitude-longitude grids, applied along one axis and then the other."""
+
     def __init__(self, y: Taps, x: Taps) -> None:
-        self.y, self.x = _Banded(*y), _Banded(*x)
+        self.y, self.x = (
+            _Picks(index) if weight.shape[1] == 1 and weight.all() else _Banded(index, weight)
+            for index, weight in (y, x)
+        )
 
     def __call__(self, values: Array, out: Array | None = None) -> Array:
         """``out`` is room that the result may take."""
@@ -60,6 +79,8 @@ class _Separable:
 
 
 class _Sparse:
+    """A map between any two sets of points, as a sparse matrix."""
+
     def __init__(self, matrix: Any, shape: tuple[int, ...]) -> None:
         self.matrix, self.shape = matrix, shape
 
@@ -178,16 +199,23 @@ class Operator:
         out = np.empty((len(fields), *self.target.shape), dtype)
         step = max(1, _BATCH // max(self.source.size, self.target.size))
         step = step if isinstance(self._map(self.method), _Separable) else max(step, 8)
-        complete = True
-        for first in range(0, len(fields), step):
-            part = slice(first, first + step)
-            batch = fields[part].astype(dtype, copy=False)
-            if (valid := np.isfinite(batch)).all():
-                out[part] = self._map(self.method)(batch, out[part])
-            else:
-                out[part], complete = self._around_gaps(batch, valid), False
-        if not self.inside.all():
-            np.copyto(out, np.nan, where=~self.inside)
+        outside = None if self.inside.all() else ~self.inside
+
+        def fill(first: int) -> bool:
+            batch, room = (
+                fields[first : first + step].astype(dtype, copy=False),
+                out[first : first + step],
+            )
+            complete = bool((valid := np.isfinite(batch)).all())
+            room[:] = (
+                self._map(self.method)(batch, room) if complete else self._around_gaps(batch, valid)
+            )
+            if outside is not None:
+                np.copyto(room, np.nan, where=outside)
+            return complete
+
+        batches = range(0, len(fields), step)
+        complete = sum(in_threads(fill, batches, max(out.size, fields.size) // 2)) == len(batches)
         return out.reshape(values.shape[:-2] + self.target.shape), complete
 
     def _around_gaps(self, values: Array, valid: Array) -> Array:

@@ -224,7 +224,7 @@ class Labeller:
             pick = partial(_unpack, rows, shape, dtype)
             if is_lazy(packed):
                 chunks = (*((size,) for size in shape), *packed.chunks[1:])
-                values = from_each_chunk(packed, pick, chunks, dtype)
+                values = from_each_chunk(pick, [packed], chunks, dtype)
             else:
                 values = pick(packed)
             name = "_".join(filter(None, (self.name, metric, kind)))
