@@ -23,8 +23,7 @@ import numpy as np
 import pandas as pd
 
 import xdownscale as xd
-from xdownscale.cyclones.geometry import distance
-from xdownscale.grids.sphere import unit_vectors
+from xdownscale.grids.sphere import distance, unit_vectors
 
 
 def compare(path, fixes):

@@ -124,3 +124,10 @@ def test_a_crop_of_a_zarr_store_saves_to_another(tmp_path):
         4,
         5,
     ]
+
+
+def test_boxes_by_name_are_a_region():
+    ones = xr.DataArray(np.ones((4, 5)), {"lat": np.arange(4.0), "lon": np.arange(5.0)}, name="x")
+    assert xd.crop(ones, {"basin": (1, 1, 2, 3)}).identical(xd.crop(ones, (1, 1, 2, 3)))
+    two = xd.crop(ones, {"west": (0, 0, 1, 1), "east": (3, 1, 4, 1.5)})
+    np.testing.assert_array_equal(two.notnull(), [[1, 1, 0, 0, 0], [1, 1, 0, 1, 1]])

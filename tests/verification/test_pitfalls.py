@@ -179,3 +179,41 @@ def test_a_month_stamped_at_its_end_is_its_own_month():
     normal = field([280, 285, 290], "t2m").rename(time="month").assign_coords(month=[1, 2, 3])
     scores = xd.verify(forecast, truth, climatology=normal)
     assert (scores["t2m_truth_activity"], scores["t2m_count"]) == (0, 3)
+
+
+def test_directions_are_compared_the_shorter_way_round():
+    def winds(degrees):
+        return field(degrees).rename("wdir").assign_attrs(units="degree")
+
+    truth = winds([5, 350, 90])
+    members = xr.concat([winds([345, 350, 100]), winds([5, 30, 120])], "member")  # 355, 10, 110
+    result = xd.verify(members, truth)
+    assert set(result) == {"wdir_bias", "wdir_mae", "wdir_rmse", "wdir_count"}
+    found = [result[f"wdir_{name}"] for name in ("bias", "mae", "rmse")]
+    np.testing.assert_allclose(found, [10, 50 / 3, 300**0.5], rtol=1e-5)
+    with pytest.raises(ValueError, match="Score the components"):
+        xd.verify(members, truth, metrics="pearson")
+
+
+@pytest.mark.parametrize("name", ["t2m", "tp"])
+@pytest.mark.parametrize("by", [[], "space", {"all": (9, -1, 11, 1)}])
+def test_long_float32_series_with_gaps_keep_their_moments(name, by):
+    noise = np.random.default_rng(0).normal(0, 0.05, (2, 20_000, 1, 2))
+    f, o = (np.float32(x + (280 if name == "t2m" else 50)) for x in (noise[0], noise.sum(0)))
+    o[::7] = np.nan
+    result = xd.verify(field(f, name), field(o, name), metrics=["pearson", "std"], by=by)
+    kept = np.isfinite(o[:, 0, 0])
+    x, y = (v[kept].reshape(-1, 2 if by == "space" else 1).astype(float) for v in (f, o))
+    pearson = ((x - x.mean(0)) * (y - y.mean(0))).mean(0) / x.std(0) / y.std(0)
+    np.testing.assert_allclose(np.ravel(result[f"{name}_pearson"]), pearson, rtol=1e-6)
+    np.testing.assert_allclose(np.ravel(result[f"{name}_std"]), x.std(0), rtol=1e-6)
+
+
+@pytest.mark.parametrize("columns", [2, 21, 64, 100])
+def test_events_weigh_as_the_area_of_their_row(columns):
+    lat = np.linspace(-10, 80, 19)
+    f, o = (rain((2, lat.size, columns), seed, 0.1) for seed in (0, 1))
+    result = xd.verify(field(f, lat=lat), field(o, lat=lat), metrics="pod", thresholds=2, by=[])
+    seen = np.cos(np.radians(lat))[:, None] * (o >= 2) * np.isfinite(f)
+    assert result["tp_pod"].item() == pytest.approx((seen * (f >= 2)).sum() / seen.sum(), rel=1e-12)
+    assert result["tp_count"] == np.isfinite(f + o).sum()

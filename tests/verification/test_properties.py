@@ -12,7 +12,7 @@ import xdownscale as xd
 from tests.verification.builders import field, rain
 from xdownscale.fields import threads
 from xdownscale.ops.events import window_counts
-from xdownscale.verification import evaluation, summation
+from xdownscale.verification import chunks, evaluation, summation
 from xdownscale.verification.scores import SCORES
 from xdownscale.verification.summation import centred_ranks
 
@@ -64,9 +64,9 @@ def test_a_perfect_forecast_has_all_the_skill():
         np.testing.assert_allclose(result[f"tp_{name}_skill"], 1, atol=1e-5, err_msg=name)
 
 
-@given(st.integers(1, 6), shapes, seeds)
-def test_crps_is_its_definition(size, shape, seed):
-    f, o = rain((size, *shape), seed), rain(shape, seed + 1)
+@pytest.mark.parametrize("size", [*range(1, 35), 51])
+def test_crps_is_its_definition(size):
+    f, o = rain((size, 2, 9, 11), size), rain((2, 9, 11), 0)
     expected = np.abs(f - o).mean() - np.abs(f[:, None] - f).mean() / 2
     found = xd.verify(field(f), field(o), metrics="crps", weights=None)["tp_crps"]
     assert found == pytest.approx(expected, abs=1e-5)
@@ -146,4 +146,14 @@ def test_no_score_depends_on_chunks(by, members, steps, cells):
     f, truth, _, options = _case(by)
     lazy = xd.verify(f.chunk(member=members, time=steps, lon=cells), truth.chunk(lat=4), **options)
     assert all(variable.chunks is not None for variable in lazy.values())
+    assert_same_scores(lazy.compute(), xd.verify(f, truth, **options), atol=1e-5)
+
+
+@pytest.mark.parametrize("by", GROUPINGS[2:])
+def test_no_score_depends_on_how_the_sums_of_chunks_are_joined(by, monkeypatch):
+    f, truth, baseline, options = _case(by)
+    options |= {"metrics": ["rmse", "csi"], "baseline": baseline}
+    monkeypatch.setattr(chunks, "_BRANCHES", 2)
+    monkeypatch.setattr(chunks, "_CHUNK", 50)
+    lazy = xd.verify(f.chunk(time=2, lon=3), truth, **options)
     assert_same_scores(lazy.compute(), xd.verify(f, truth, **options), atol=1e-5)

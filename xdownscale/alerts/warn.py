@@ -21,8 +21,8 @@ from xdownscale.fields import times
 from xdownscale.fields.containers import elementwise
 from xdownscale.fields.conventions import add_cf_metadata, provenance
 from xdownscale.fields.spec import CALIBRATED
-from xdownscale.grids.regions import Region, outlines
-from xdownscale.grids.shares import Footprint, named_regions, region_footprints
+from xdownscale.grids.regions import Region, named_regions
+from xdownscale.grids.shares import Footprint, region_footprints
 from xdownscale.ops.coordinates import with_valid_time
 from xdownscale.ops.crop import as_slice
 from xdownscale.ops.events import require_window_memory
@@ -302,6 +302,6 @@ def _places(
     """Where the warnings apply; a region carries its outline, so the exports need nothing else."""
     if regions is None:
         return space.coords(with_terrain(data))
-    shapes = require("shapely", "geo").to_wkt(outlines(regions))
+    shapes = require("shapely", "geo").to_wkt([one.shape for one in regions.values()])
     attrs = {"long_name": "outline of the region in longitude and latitude, as well-known text"}
     return {"region": list(regions), "outline": ("region", shapes, attrs)}

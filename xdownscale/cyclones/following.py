@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from xdownscale._support import Array
-from xdownscale.cyclones.geometry import between, distance
 from xdownscale.cyclones.lows import Lows
 from xdownscale.fields.times import DAY, HOUR, Seconds
+from xdownscale.grids.sphere import between, distance
 
 LONGEST_GAP = 12 * HOUR  # without a centre, that a track outlives
 SAME_STORM = 300.0  # km between a known position and the low that is taken for it

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from xdownscale._support import Array
-from xdownscale.cyclones.geometry import around
 from xdownscale.grids import sphere
 from xdownscale.grids.grid import Grid
+from xdownscale.grids.sphere import around
 
 WEAKEST = 50.0  # Pa: a shallower low is not followed
 RADIUS = 500.0  # km within which the depth is measured, or three cells if that is more
@@ -46,7 +46,7 @@ class Lows(NamedTuple):
     ground: Array
 
 
-class Finder:
+class LowFinder:
     """Finds lows on one grid. Fields come as (row, column), in the grid's stored order."""
 
     def __init__(self, grid: Grid) -> None:

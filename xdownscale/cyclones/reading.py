@@ -22,7 +22,7 @@ _BLOCK_BYTES = 2**28
 _VORTICITY = ("vo850", "vo", "vorticity")
 
 
-class Case(NamedTuple):
+class TrackedSeries(NamedTuple):
     """One series: its place along the other dimensions, its times, and any forecast start."""
 
     place: tuple[int, ...]
@@ -31,7 +31,7 @@ class Case(NamedTuple):
     fields: Iterator[dict[str, Array]]
 
 
-class Weather:
+class TrackerInput:
     """What the tracker reads. Lazy data is read a block of times at once.
 
     Attributes
@@ -67,13 +67,15 @@ class Weather:
         if axis == "lead_time":
             self.coords["valid_time"] = (fields["init_time"] + fields["lead_time"]).variable
 
-    def cases(self) -> Iterator[Case]:
+    def cases(self) -> Iterator[TrackedSeries]:
         """Each series in turn."""
         *others, _ = self.sizes
         for index in np.ndindex(*(self.sizes[dim] for dim in others)):
             one = self.fields.isel(dict(zip(others, index, strict=True)))
             start = int(times.seconds(one["init_time"])) if self.axis == "lead_time" else None
-            yield Case(index, times.seconds(one[self.axis]) + (start or 0), start, self._read(one))
+            yield TrackedSeries(
+                index, times.seconds(one[self.axis]) + (start or 0), start, self._read(one)
+            )
 
     def _read(self, series: xr.Dataset) -> Iterator[dict[str, Array]]:
         size = max(1, _BLOCK_BYTES // (4 * len(series) * self.grid.size))

@@ -9,12 +9,11 @@ import xarray as xr
 
 from xdownscale._support import Array
 from xdownscale.cyclones.following import SAME_STORM
-from xdownscale.cyclones.geometry import distance
 from xdownscale.cyclones.tracks import Fixes, known_at, stamps_of, standard_tracks, time_dim
 from xdownscale.errors import InputError, IntervalError
 from xdownscale.fields import times
 from xdownscale.fields.conventions import provenance, verb_result
-from xdownscale.grids.sphere import unit_vectors
+from xdownscale.grids.sphere import distance, unit_vectors
 
 _DRIFT = 10.0  # km/h by which a track that begins late may have left its storm
 _SCORES = {

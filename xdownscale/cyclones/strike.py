@@ -7,7 +7,6 @@ import xarray as xr
 
 from xdownscale._support import Array
 from xdownscale.checks import require_memory
-from xdownscale.cyclones.geometry import between, distance
 from xdownscale.cyclones.tracks import standard_tracks, time_dim
 from xdownscale.errors import InputError
 from xdownscale.fields.containers import as_dataset
@@ -15,6 +14,7 @@ from xdownscale.fields.conventions import verb_result
 from xdownscale.fields.units import value_in
 from xdownscale.grids import sphere
 from xdownscale.grids.grid import Grid
+from xdownscale.grids.sphere import between, distance
 from xdownscale.ops.coordinates import standard_coordinates
 from xdownscale.ops.remapping import spatial_coords
 

@@ -8,9 +8,8 @@ import xarray as xr
 
 from xdownscale._support import Array, progress_bar
 from xdownscale.cyclones.following import SAME_STORM, Follower, Track
-from xdownscale.cyclones.geometry import continuous, distance
-from xdownscale.cyclones.lows import Finder, Lows
-from xdownscale.cyclones.reading import Weather
+from xdownscale.cyclones.lows import LowFinder, Lows
+from xdownscale.cyclones.reading import TrackerInput
 from xdownscale.cyclones.tracks import ATTRS, interpolate, known_at, standard_tracks
 from xdownscale.errors import InputError
 from xdownscale.fields import times
@@ -18,6 +17,7 @@ from xdownscale.fields.containers import as_dataset
 from xdownscale.fields.conventions import verb_result
 from xdownscale.fields.units import value_in
 from xdownscale.grids import sphere
+from xdownscale.grids.sphere import continuous, distance
 
 _WIND = 10.0  # m/s at 10 m, somewhere in the core
 _SPIN = 1e-5  # 1/s, over the core
@@ -25,7 +25,7 @@ _GROUND = 500.0  # m: above this, sea-level pressure is a guess that has lows of
 _ROUGHNESS = 0.12  # which tells those from a vortex where the ground is not known
 
 #: The values of one track at every time: x, y, z, msl, depth and wind.
-Path = Array
+TrackValues = Array
 
 
 def track_cyclones(
@@ -84,10 +84,10 @@ def track_cyclones(
             "no negative duration, and a latitude up to 90."
         )
     dataset = as_dataset(data)
-    weather = Weather(dataset)
-    finder = Finder(weather.grid)
+    weather = TrackerInput(dataset)
+    finder = LowFinder(weather.grid)
     known = None if start is None else _starting_positions(start)
-    cases: dict[tuple[int, ...], dict[Hashable, Path]] = {}
+    cases: dict[tuple[int, ...], dict[Hashable, TrackValues]] = {}
     labels = _StormNumbers()
     with progress_bar(weather.size, "tracking", unit="field") as bar:
         for case in weather.cases():
@@ -132,7 +132,7 @@ def _is_storm(lows: Lows, depth: float, max_latitude: float) -> Array:
 
 
 def _from_known(
-    known: Any, follower: Follower, finder: Finder, start: int | None
+    known: Any, follower: Follower, finder: LowFinder, start: int | None
 ) -> Iterator[tuple[Hashable, Track]]:
     """Each known storm that is on the grid; in a series, from the first time that it is found."""
     clock = follower.clock if start is None else np.array([start])
@@ -157,7 +157,7 @@ def _from_known(
             yield name, next(filter(None, tries), {})
 
 
-def _path(track: Track, follower: Follower) -> Path:
+def _path(track: Track, follower: Follower) -> TrackValues:
     """Where no centre was found, position and pressure are interpolated, and the rest is NaN."""
     path = np.full((6, len(follower.clock)), np.nan)
     for row, low in track.items():
@@ -173,7 +173,7 @@ class _StormNumbers:
     def __init__(self) -> None:
         self._latest: list[tuple[Array, Array]] = []  # the times and positions of each number
 
-    def assign(self, paths: list[Path], clock: Array) -> dict[Hashable, Path]:
+    def assign(self, paths: list[TrackValues], clock: Array) -> dict[Hashable, TrackValues]:
         lives = [(clock[np.isfinite(p[0])], p[:3, np.isfinite(p[0])]) for p in paths]
         pairs = []
         for track, (ours, here) in enumerate(lives):
@@ -193,7 +193,7 @@ class _StormNumbers:
 
 
 def _dataset(
-    cases: Mapping[tuple[int, ...], Mapping[Hashable, Path]], weather: Weather
+    cases: Mapping[tuple[int, ...], Mapping[Hashable, TrackValues]], weather: TrackerInput
 ) -> xr.Dataset:
     names = list(dict.fromkeys(name for paths in cases.values() for name in paths))
     places = {name: place for place, name in enumerate(names)}

@@ -7,12 +7,11 @@ import xarray as xr
 
 from xdownscale._support import Array
 from xdownscale.cyclones.following import LONGEST_GAP
-from xdownscale.cyclones.geometry import between
 from xdownscale.errors import InputError, UnitsError
 from xdownscale.fields import times
 from xdownscale.fields.conventions import LAT_ATTRS, LON_ATTRS
 from xdownscale.fields.quantities import QUANTITIES
-from xdownscale.grids.sphere import unit_vectors
+from xdownscale.grids.sphere import between, unit_vectors
 from xdownscale.ops.values import read_units
 
 ATTRS = {

@@ -55,10 +55,10 @@ class Region:
             return cls(*NAMED[key])
         if isinstance(region, xr.Dataset | xr.DataArray):
             return cls(*Grid.of(region).bounds)
-        if isinstance(region, tuple | list | np.ndarray) and all(
-            isinstance(side, Real) for side in region
-        ):
+        if _is_box(region):
             return cls._box(region)
+        if isinstance(region, Mapping) and len(region) == 1:
+            return cls.of(*region.values())
         outline = in_one_piece(require("shapely", "geo").union_all(_valid_shapes(region)))
         box = cls._box(outline.bounds)
         return cls(box.west, box.south, box.east, box.north, outline)
@@ -74,6 +74,12 @@ class Region:
         if east < west:  # across the antimeridian, or across Greenwich in 0..360
             west, east = (west - 360, east) if west > 180 else (west, east + 360)
         return cls(west, south, east, north)
+
+    @property
+    def shape(self) -> Any:
+        """The outline, or else the box, as a shapely geometry."""
+        box = require("shapely", "geo").box
+        return self.outline or box(self.west, self.south, self.east, self.north)
 
     def unwrap(self, lon: Array) -> Array:
         """Longitudes moved by whole turns to lie nearest the box."""
@@ -98,11 +104,19 @@ class Region:
         return inside
 
 
+def _is_box(region: Any) -> bool:
+    return isinstance(region, tuple | list | np.ndarray) and all(
+        isinstance(x, Real) for x in region
+    )
+
+
 def _valid_shapes(shapes: Any) -> list[Any]:
-    """Valid shapely geometries from GeoJSON, geometries, or any mapping or sequence of them."""
+    """Valid shapely geometries from a region of any kind, or a mapping or sequence of them."""
     shapely = require("shapely", "geo")
     if isinstance(shapes, shapely.Geometry):
         return [valid_outline(shapes)]
+    if isinstance(shapes, str | Region) or (_is_box(shapes) and len(shapes)):
+        return [Region.of(shapes).shape]
     shapes = getattr(shapes, "__geo_interface__", shapes)
     if isinstance(shapes, Mapping) and isinstance(shapes.get("type"), str):
         inner = shapes.get("features", shapes.get("geometry"))
@@ -116,9 +130,19 @@ def _valid_shapes(shapes: Any) -> list[Any]:
     return [geometry for part in parts for geometry in _valid_shapes(part)]
 
 
-def outlines(regions: Mapping[Hashable, Region]) -> list[Any]:
-    """The shapely outline of each region; that of a box is its edge."""
-    box = require("shapely", "geo").box
-    return [
-        one.outline or box(one.west, one.south, one.east, one.north) for one in regions.values()
-    ]
+def named_regions(regions: Any) -> dict[Hashable, Region]:
+    """Read ``regions=``: a mapping of names to regions, a sequence of regions, or one region."""
+    if isinstance(regions, str):
+        regions = [regions]
+    elif hasattr(regions, "index") and hasattr(regions, "crs"):  # a GeoPandas table or series
+        shapes = regions.geometry if regions.crs is None else regions.geometry.to_crs(4326)
+        regions = dict(zip(regions.index, shapes, strict=True))
+    elif isinstance(regions, Mapping) and regions.get("type") == "FeatureCollection":
+        regions = regions["features"]
+    if isinstance(regions, list | tuple) and not any(isinstance(r, int | float) for r in regions):
+        regions = {r if isinstance(r, str) else i: r for i, r in enumerate(regions)}
+    elif not isinstance(regions, Mapping) or isinstance(regions.get("type"), str):
+        regions = {"region": regions}
+    if not regions:
+        raise GridError("There are no regions. Pass shapes by name, as read_regions gives them.")
+    return {name: Region.of(region) for name, region in regions.items()}

@@ -1,6 +1,6 @@
 """The share of each cell that lies inside a region, from exact areas."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +11,7 @@ from xdownscale.errors import GridError
 from xdownscale.grids.axis import TOLERANCE, Axis
 from xdownscale.grids.gaps import Gaps, find_gaps
 from xdownscale.grids.grid import Grid
-from xdownscale.grids.regions import Region
+from xdownscale.grids.regions import Region, named_regions
 from xdownscale.grids.sphere import KM_PER_DEGREE
 
 _SLIVER = 1e-4  # of the largest share: less comes of rounded coordinates, not of overlap
@@ -37,24 +37,6 @@ class Footprint:
     share: Array
     area: Array
     covered: float
-
-
-def named_regions(regions: Any) -> dict[Hashable, Region]:
-    """Read ``regions=``: a mapping of names to regions, a sequence of regions, or one region."""
-    if isinstance(regions, str):
-        regions = [regions]
-    elif hasattr(regions, "index") and hasattr(regions, "crs"):  # a GeoPandas table or series
-        shapes = regions.geometry if regions.crs is None else regions.geometry.to_crs(4326)
-        regions = dict(zip(regions.index, shapes, strict=True))
-    elif isinstance(regions, Mapping) and regions.get("type") == "FeatureCollection":
-        regions = regions["features"]
-    if isinstance(regions, list | tuple) and not any(isinstance(r, int | float) for r in regions):
-        regions = {r if isinstance(r, str) else i: r for i, r in enumerate(regions)}
-    elif not isinstance(regions, Mapping) or isinstance(regions.get("type"), str):
-        regions = {"region": regions}
-    if not regions:
-        raise GridError("There are no regions. Pass shapes by name, as read_regions gives them.")
-    return {name: Region.of(region) for name, region in regions.items()}
 
 
 def region_footprints(grid: Grid, regions: Any) -> dict[Hashable, Footprint]:
@@ -113,7 +95,7 @@ def _beside_gaps(part: Footprint, gaps: Gaps, grid: Grid) -> Footprint:
 
 def _pieces(grid: Grid, region: Region) -> tuple[list[list[Array]], float]:
     """The rings of the region's parts near the grid, in its longitudes; and the region's area."""
-    outline = _rings(region.outline, region)
+    outline = _rings(region.shape)
     if not outline or not (whole := _ring_area(outline)):
         raise GridError(
             f"The region at {region.south:g} N, {region.west:g} E has no area. Pass polygons; for "
@@ -130,22 +112,19 @@ def _pieces(grid: Grid, region: Region) -> tuple[list[list[Array]], float]:
         left, right = left - wide, min(right + wide, left - wide + 360)
         low, high = low - 2 * longest, high + 2 * longest
     shapely, pieces = require("shapely", "geo"), []
-    shape = region.outline or shapely.box(west, south, east, north)
     for turn in (-720, -360, 0, 360, 720):
         if west < right + turn and east > left + turn and south < high and north > low:
             within = left + turn <= west and east <= right + turn and low <= south and north <= high
             frame = shapely.box(left + turn, low, right + turn, high)
-            part = shape if within else shapely.intersection(shape, frame)
-            if rings := _rings(part, region, longest):
+            part = region.shape if within else shapely.intersection(region.shape, frame)
+            if rings := _rings(part, longest):
                 pieces.append([ring - (turn, 0) for ring in rings])
     return pieces, whole
 
 
-def _rings(shape: Any, box: Region, longest: float = 0.25) -> list[Array]:
+def _rings(shape: Any, longest: float = 0.25) -> list[Array]:
     """Closed rings of (lon, lat) with short sides; holes run against their outlines."""
     shapely = require("shapely", "geo")
-    if shape is None:
-        shape = shapely.box(box.west, box.south, box.east, box.north)
     parts = shapely.get_parts(shapely.get_parts(shape))
     polygons = shapely.normalize(shapely.segmentize(parts[shapely.area(parts) > 0], longest))
     return [shapely.get_coordinates(ring) for ring in shapely.get_rings(polygons)]

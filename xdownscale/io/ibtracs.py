@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from xdownscale.cyclones.geometry import continuous
 from xdownscale.cyclones.tracks import ATTRS
 from xdownscale.errors import InputError, choices
 from xdownscale.fields.conventions import add_cf_metadata
 from xdownscale.fields.units import parse
+from xdownscale.grids.sphere import continuous
 from xdownscale.io.paths import Source, find_paths
 
 _KNOT = parse("kt").scale  # m/s

@@ -85,6 +85,7 @@ def _match_labels(other: Data, reference: xr.Dataset | xr.DataArray) -> Data:
 def _indexers(
     theirs: Grid, ours: Grid, other: xr.Dataset | xr.DataArray, reference: xr.Dataset | xr.DataArray
 ) -> dict[Hashable, object] | None:
+    """What selects our points from theirs; None if some are absent, or the cells differ in size."""
     if theirs.separable and ours.separable:
         picks = [
             _on_axis(axis, wanted.ravel())
@@ -98,8 +99,8 @@ def _indexers(
             if pick is not None
         }
     points, nodes = ours.vectors, theirs.vectors
-    cells = [grid.spacing / sphere.KM_PER_DEGREE for grid in (ours, theirs) if not grid.is_points]
-    tolerance = 0.02 * min(cells) if cells else 10 * TOLERANCE
+    cells = [grid.spacing for grid in (ours, theirs) if not grid.is_points]
+    tolerance = 0.02 * min(cells) if cells else 10 * TOLERANCE * sphere.KM_PER_DEGREE
     index = sphere.nearest(nodes, points)[1]
     if (
         "station" in other.indexes
@@ -107,9 +108,9 @@ def _indexers(
         and other.indexes["station"].is_unique
     ):
         named = other.indexes["station"].get_indexer(reference.indexes["station"])
-        same_place = np.degrees(np.linalg.norm(nodes[:, named] - points, axis=0)) <= tolerance
+        same_place = sphere.distance(nodes[:, named], points) <= tolerance
         index = np.where((named >= 0) & same_place, named, index)  # two may share a position
-    distance = np.degrees(np.linalg.norm(nodes.reshape(3, -1)[:, index] - points, axis=0))
+    distance = sphere.distance(nodes.reshape(3, -1)[:, index], points)
     if not (distance <= tolerance).all() or (len(cells) == 2 and max(cells) > 1.2 * min(cells)):
         return None
     if ours.dims == theirs.dims and np.array_equal(
@@ -195,7 +196,7 @@ def match_times(other: xr.DataArray, reference: xr.DataArray) -> xr.DataArray:
         if their_axis in other.dims
         else other.variable.set_dims([their_axis, *other.dims])
     )
-    combined = windows.combine(variable, their_axis, theirs).transpose(their_axis, ...)
+    combined = windows.combine(variable, their_axis, theirs, other.name).transpose(their_axis, ...)
     values = combined.data.reshape(wanted.shape + combined.shape[1:])
     coords = {
         k: v

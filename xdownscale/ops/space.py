@@ -1,4 +1,4 @@
-"""The points of a variable as rows and columns, which is how the kernels see any layout."""
+"""The points of a variable as rows and columns, whether they are a grid or stations."""
 
 import math
 from collections.abc import Hashable
@@ -66,11 +66,9 @@ class Space:
     def spacing(self) -> tuple[float, float]:
         """The typical distance in km to the next row, and to the next column."""
         vectors = self.require_positions("A length in km").vectors
-        down, across = (np.linalg.norm(np.diff(vectors, axis=axis), axis=0) for axis in (1, 2))
-        return (
-            float(np.nanmedian(down)) * sphere.EARTH_RADIUS,
-            float(np.nanmedian(across)) * sphere.EARTH_RADIUS,
-        )
+        down = sphere.distance(vectors[:, 1:], vectors[:, :-1])
+        across = sphere.distance(vectors[..., 1:], vectors[..., :-1])
+        return float(np.nanmedian(down)), float(np.nanmedian(across))
 
     def coords(self, data: xr.Dataset | xr.DataArray) -> dict[Hashable, Any]:
         """The coordinates of ``data`` that lie along these dimensions."""

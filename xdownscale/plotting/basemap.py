@@ -8,8 +8,7 @@ import xarray as xr
 from xdownscale._support import require
 from xdownscale.errors import GridError
 from xdownscale.grids.grid import Grid
-from xdownscale.grids.regions import Region, outlines
-from xdownscale.grids.shares import named_regions
+from xdownscale.grids.regions import Region, named_regions
 from xdownscale.grids.sphere import KM_PER_DEGREE
 from xdownscale.ops.space import Space
 from xdownscale.plotting.canvas import MISSING, Scale, axes, mpl, text
@@ -77,7 +76,7 @@ class Map:
     def outlines(self, regions: Any) -> None:
         """Draw the borders of regions, without widening the map."""
         if regions is not None:
-            shapes = outlines(named_regions(regions))
+            shapes = [one.shape for one in named_regions(regions).values()]
             self.shapes(shapes, facecolor="none", zorder=2.6)
 
     def shapes(self, shapes: Any, **style: Any) -> Any:

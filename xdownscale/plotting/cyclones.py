@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from xdownscale.cyclones.geometry import continuous
 from xdownscale.cyclones.strike import strike_probability
 from xdownscale.cyclones.tracks import known_at, stamps_of, standard_tracks, time_dim
 from xdownscale.errors import InputError, choices
@@ -15,6 +14,7 @@ from xdownscale.grids import sphere
 from xdownscale.grids.axis import Axis
 from xdownscale.grids.grid import Grid
 from xdownscale.grids.regions import Region
+from xdownscale.grids.sphere import continuous
 from xdownscale.plotting.basemap import Map
 from xdownscale.plotting.canvas import TRUTH, Scale, axes, colour, finish, mpl, text
 from xdownscale.plotting.selecting import hours, only, select, stretch

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from xdownscale._support import Array
+from xdownscale.fields.directions import components, direction
 from xdownscale.verification.reducers import OverRegions, Reducer
 
 _FEW_MEMBERS = 32  # up to which a sorting network is quicker than np.sort
@@ -23,7 +24,8 @@ class Settings:
     ``axes`` holds the values along each extra axis of the scores, such as ``"threshold"``.
     ``trace`` is the least value that counts as any. ``spacing`` is the size of a cell in km along
     rows and columns; ``periodic`` says that the columns go right round the globe. ``levels``
-    holds, by their number, the levels of the forecasts whose members are quantiles.
+    holds, by their number, the levels of the forecasts whose members are quantiles. ``circular``
+    says that the values are directions in degrees.
     """
 
     axes: Mapping[str, Array] = field(default_factory=dict)
@@ -31,6 +33,7 @@ class Settings:
     spacing: tuple[float, float] = (1.0, 1.0)
     periodic: bool = False
     levels: Mapping[int, Array] = field(default_factory=dict)
+    circular: bool = False
 
 
 class Mask:
@@ -97,12 +100,15 @@ class Block:
             return self.members[0]
         if self.levels is not None:
             return self.quantile(0.5)
+        if self.settings.circular:
+            return direction(*(part.sum(axis=0) for part in components(self.members)))
         return self.members.mean(axis=0, dtype=np.float64).astype(self.members.dtype)
 
     @_once
     def error(self) -> Array:
-        """Forecast minus truth, masked."""
-        return self.mask(self.forecast - self.truth)
+        """Forecast minus truth, masked. Between directions it is the shorter turn."""
+        error = self.forecast - self.truth
+        return self.mask(error - 360 * np.rint(error / 360) if self.settings.circular else error)
 
     @_once
     def ordered(self) -> Array:

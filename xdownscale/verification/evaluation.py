@@ -18,7 +18,7 @@ from xdownscale.grids.mapping import from_each_chunk
 from xdownscale.verification import statistics as st
 from xdownscale.verification.blocks import Settings
 from xdownscale.verification.chunks import summarise_chunks
-from xdownscale.verification.scores import Definition, Totals
+from xdownscale.verification.scores import ROUNDING, Definition, Totals
 from xdownscale.verification.summation import BLOCK, Fields, Plan, summarise
 
 CONFIDENCE = 0.95
@@ -163,7 +163,8 @@ class Evaluation:
 def _skill(values: Array, score: Definition) -> Array:
     """The share of the baseline's distance from a perfect score that each forecast removes."""
     distance = np.abs(values - score.perfect)
-    return np.where(distance[-1] > 0, 1 - distance[:-1] / distance[-1], np.nan)
+    imperfect = distance[-1] > ROUNDING * abs(score.perfect or 0)
+    return np.where(imperfect, 1 - distance[:-1] / distance[-1], np.nan)
 
 
 def _skill_interval(skill: Array, replicates: Array, blocks: Array) -> tuple[Array, Array]:

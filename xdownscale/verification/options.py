@@ -18,11 +18,12 @@ from xdownscale.verification import spectra
 from xdownscale.verification import statistics as st
 from xdownscale.verification.blocks import Settings
 from xdownscale.verification.quantiles import Levels, has_middle, require_scorable, shared_levels
-from xdownscale.verification.scores import Definition, Score, look_up
+from xdownscale.verification.scores import SCORES, Definition, Score, look_up
 
 _NEIGHBOURHOODS = (1, 3, 9, 27)
 _QUANTILES = (0.1, 0.5, 0.9, 0.99)
 _COST_LOSS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.5, 0.7, 0.9)
+_NOT_FOR_DIRECTIONS = [v for k, v in SCORES.items() if k not in ("bias", "mae", "mse", "rmse")]
 
 
 def listed(values: Any) -> list[Any]:
@@ -43,6 +44,7 @@ class ScoreOptions:
     quantiles: list[float] | None
     cost_loss: list[float] | None
     normals: tuple[Hashable, ...]  # the variables that have a climatology
+    directions: tuple[str, ...]
 
     @classmethod
     def of(
@@ -55,6 +57,7 @@ class ScoreOptions:
         quantiles: Any,
         cost_loss: Any,
         normals: tuple[Hashable, ...],
+        directions: tuple[str, ...],
     ) -> "ScoreOptions":
         """Check the options against the variables, whose ``specs`` are given by name."""
         asked = None if metrics is None else _definitions(listed(metrics))
@@ -67,6 +70,7 @@ class ScoreOptions:
             _shares("quantiles", quantiles, "levels between 0 and 1, like 0.9"),
             _shares("cost_loss", cost_loss, "ratios between 0 and 1, like 0.1"),
             normals,
+            directions,
         )
         implied = _definitions(["economic_value"]) if request.cost_loss else {}
         for name, score in (asked or implied).items():
@@ -81,6 +85,9 @@ class ScoreOptions:
         return None if spec.difference else spec.quantity.trace
 
     def _obstacle(self, name: str, score: Definition) -> str | None:
+        """Why a variable cannot have a score, if it cannot."""
+        if name in self.directions and score in _NOT_FOR_DIRECTIONS:
+            return "a direction has only 'bias', 'mae', 'mse' and 'rmse'. Score the components"
         if st.agreeing in score.statistics and self._trace(name) is None:
             return "it is for precipitation and the like. For others use 'csi', with thresholds="
         if "threshold" in score.axes and self._trace(name) is None and name not in self.thresholds:
@@ -150,7 +157,7 @@ class ScoreOptions:
                 spacing = space.spacing()
                 axes["wavelength"] = spectra.wavelengths(space.plane, spacing)
         axes = {key: np.array(values) for key, values in axes.items()}
-        return Settings(axes, trace, spacing, space.periodic, given)
+        return Settings(axes, trace, spacing, space.periodic, given, name in self.directions)
 
 
 def _shares(option: str, values: Any, expected: str) -> list[float] | None:

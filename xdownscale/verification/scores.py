@@ -14,6 +14,8 @@ from xdownscale.verification.statistics import Statistic, Sums
 
 # Sums of squares in float64 cannot tell a variance below this share of the mean square from zero.
 _CONSTANT = 1e-13
+#: The most by which sums in float32 miss a share or a correlation of exactly 1.
+ROUNDING = 5e-7
 
 
 @dataclass(frozen=True)
@@ -185,7 +187,7 @@ def _categorical(
     def from_totals(t: Totals) -> Array:
         table = t.mean(st.contingency)
         rest = 1 - table.sum(axis=0)
-        return formula(*table, np.where(rest < 5e-7, 0.0, rest))  # float32 rounding
+        return formula(*table, np.where(rest < ROUNDING, 0.0, rest))
 
     return Definition(long_name, (st.contingency,), from_totals, "1", perfect, undefined)
 

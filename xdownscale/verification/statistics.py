@@ -211,7 +211,7 @@ def outcomes(block: Block) -> Sums:
     for threshold in block.along("threshold"):
         votes = block.votes(block.members >= threshold)
         valid, happened = block.packed([block.mask.valid, block.truth >= threshold])
-        given = block.packed(votes == wanted.astype(votes.dtype)[:, None, None, None]) & valid
+        given = block.packed([votes == wanted.astype(votes.dtype)[:, None, None, None]])[0] & valid
         yield block.total(np.stack([given, given & happened], axis=1))
 
 

@@ -11,6 +11,7 @@ from xdownscale.errors import InputError
 from xdownscale.fields import times
 from xdownscale.fields.containers import as_dataset
 from xdownscale.fields.conventions import provenance, verb_result
+from xdownscale.fields.directions import is_direction
 from xdownscale.fields.intervals import intervals_held
 from xdownscale.fields.spec import FieldSpec
 from xdownscale.grids.shares import region_footprints
@@ -46,7 +47,7 @@ def verify(
 
     A sample counts only where the truth, every forecast and every member have a value. An event
     is ``value >= threshold``. Scores that are not probabilistic use the ensemble mean, or the
-    median of quantiles.
+    median of quantiles. A direction gets only its errors, taken the shorter way round.
 
     Parameters
     ----------
@@ -148,6 +149,9 @@ def verify(
         quantiles=quantiles,
         cost_loss=cost_loss,
         normals=tuple(normals.data_vars),
+        directions=tuple(
+            name for name in names if is_direction(name, observed.variables[name].attrs)
+        ),
     )
     dims = {dim for one in forecasts for dim in (*one.dims, *{"lead_time"} & set(one.coords))}
     dims -= set(Space.of(forecasts[0]).dims)
@@ -166,8 +170,9 @@ def verify(
             parts += scorer.score(
                 name, pairing, levels, several=several, baseline=baseline is not None
             )
-    result = parts[0]
-    if len(parts) > 1:
+    if len(parts) == 1:
+        (result,) = parts
+    else:
         result = xr.merge(parts, compat="override", join="outer", combine_attrs="override")
     if several:
         result = result.assign_coords(forecast=[str(name) for name in named])
