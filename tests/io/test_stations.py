@@ -199,3 +199,16 @@ def test_hourly_totals_in_india_end_at_their_stamps(read):
     data = read(text, timezone="Asia/Kolkata")
     assert data.time[0] == np.datetime64("2023-07-01T03:30")
     assert (data.tp_start[0], data.tp_end[0]) == (-1, 0)
+
+
+def test_a_quotation_that_never_ends_is_refused(read):
+    with pytest.raises(InputError, match="quotation"):
+        read('date,rain (mm),note\n2023-05-16,4,"wet\n2023-05-17,2,\n')
+
+
+def test_a_frame_keeps_each_columns_own_numbers():
+    columns = {"a": np.float32([0.1, np.nan]), "b": [1, 2], "c": pd.array([None, 3], "Int64")}
+    frame = pd.DataFrame(columns, pd.date_range("2023-05-16 02:00", periods=2, tz="Europe/Rome"))
+    data = xd.read_stations(frame, variable="tp", units="mm")
+    np.testing.assert_array_equal(data.tp, [[0.1, 1, np.nan], [np.nan, 2, 3]])
+    assert data.time[0] == np.datetime64("2023-05-16T00")

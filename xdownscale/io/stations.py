@@ -241,7 +241,7 @@ class _Reader:
     ) -> None:
         """Take in a column for each station. Only a heading can say that one holds remarks."""
         by_unit: dict[str | None, dict[str, str]] = {}
-        for heading in cells:
+        for heading in cells.columns.tolist():
             if _REMARKS.fullmatch(key(heading)) and not any(map(is_number, cells[heading])):
                 continue
             station, unit = split_units(heading)
@@ -280,8 +280,9 @@ class _Reader:
                 f"{name!r} is in {self.units[name]!r} in one place and {unit!r} in another "
                 f"({table.source}). Read those apart."
             )
-        rows = rows.loc[cells.index.repeat(cells.shape[1])]
+        rows = rows.loc[cells.index]
         if stations is not None:
+            rows = rows.take(np.arange(len(rows)).repeat(len(stations)))
             rows = rows.assign(
                 station=pd.Index(stations)[np.tile(range(len(stations)), len(cells))]
             )
@@ -307,17 +308,17 @@ class _Reader:
         )
         data = xr.Dataset(coords={"time": times.values, "station": stations.to_numpy(str)})
         for name, frame in frames.items():
-            frame = frame.dropna().drop_duplicates(["time", "station", "value"])
-            if (twice := frame[frame.duplicated(["time", "station"])]).size:
+            frame = frame[frame["value"].notna()]
+            at = times.get_indexer(frame["time"]), stations.get_indexer(frame["station"])
+            values, given = np.full((times.size, stations.size), np.nan), frame["value"].to_numpy()
+            values[at[0][::-1], at[1][::-1]] = given[::-1]  # so that the first of two stays
+            if (twice := frame[values[at] != given]).size:
                 row = twice.iloc[0]
                 raise IntervalError(
                     f"Line {twice.index[0]} of {row['source']} gives a second, different {name!r} "
                     f"at {row['time']}. If the rows are different stations or variables, name "
                     "their column with station= or pivot=; if they are hours, with time=."
                 )
-            values = np.full((times.size, stations.size), np.nan)
-            places = times.get_indexer(frame["time"]), stations.get_indexer(frame["station"])
-            values[places] = frame["value"]
             attrs = {"units": self.units[name]} if self.units[name] else {}
             data[name.replace("/", " per ")] = ("time", "station"), values, attrs
         return data

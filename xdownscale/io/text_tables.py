@@ -1,6 +1,6 @@
 """Reads a text table as people and agencies save it: its header, its numbers and its dates."""
 
-import io
+import csv
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
@@ -43,7 +43,7 @@ class TextTable:
 
     @cached_property
     def _by_key(self) -> dict[str, str]:
-        return {key(name): name for name in reversed(self.cells.columns)}
+        return {key(name): name for name in reversed(self.cells.columns.tolist())}
 
     def column(self, given: str | None, usual: str, option: str) -> str | None:
         """The column that the caller names, or else the first with one of the ``usual`` names."""
@@ -128,8 +128,11 @@ def from_frame(frame: pd.DataFrame) -> TextTable:
     labelled = frame.index.name or isinstance(frame.index, pd.DatetimeIndex | pd.MultiIndex)
     if labelled and not isinstance(frame.index, pd.RangeIndex):
         frame = frame.reset_index(names=[name or "time" for name in frame.index.names])
-    text = frame.astype(str).to_numpy(object)
-    cells = np.where(frame.isna().to_numpy(bool), "", text)
+    cells, kinds = np.empty(frame.shape, object), frame.dtypes.astype(str).to_numpy()
+    for kind in set(kinds):  # all the columns of one type at once
+        where, distinct = pd.factorize(frame.iloc[:, kinds == kind].to_numpy().ravel())
+        text = np.append(pd.Series(distinct).astype(str).to_numpy(object), "")  # -1 is missing
+        cells[:, kinds == kind] = text[where].reshape(len(frame), (kinds == kind).sum())
     lines, headings = range(1, len(frame) + 1), list(map(str, frame.columns))
     return TextTable("the table", pd.DataFrame(cells, lines, headings, object), [], ".")
 
@@ -158,7 +161,8 @@ def read_table(
     header = list(columns or rows[first - 1][1])
     notes = [row for _, row in rows[: max(first - 1, 0)]]
     headings = np.array(header[: cells.shape[1]], object)
-    repeated = (cells.to_numpy()[:, : len(header)] == headings).all(1)
+    repeated = cells[0].to_numpy() == headings[0]
+    repeated[repeated] = (cells.to_numpy()[repeated, : len(header)] == headings).all(1)
     if first < len(rows) and _are_units(rows[first][1]):
         units, first = rows[first][1] + [""] * len(header), first + 1
         header = [_with_unit(*pair, path) for pair in zip(header, units, strict=False)]
@@ -168,7 +172,9 @@ def read_table(
         raise InputError(f"{path} has no rows under its header.")
     _require_whole_rows(cells, lines, len(header), sep, path)
     cells = cells.reindex(columns=range(len(header)), fill_value="").set_axis(header, axis=1)
-    cells = cells.loc[:, (np.array(header) != "") | (cells.to_numpy() != "").any(0)]
+    kept = np.array(header) != ""
+    kept[~kept] = (cells.to_numpy()[:, ~kept] != "").any(0)
+    cells = cells.loc[:, kept]
     if cells.columns.has_duplicates:
         twice = cells.columns[cells.columns.duplicated()][0]
         raise InputError(f"{path} has two columns headed {twice!r}. Rename one.")
@@ -201,24 +207,29 @@ def _separator(lines: list[str]) -> str:
 
 
 def _cells(lines: list[str], sep: str, path: Path) -> pd.DataFrame:
-    """Every row that is not blank, as stripped text, padded to the longest."""
-    width = max(len(line.split()) if sep == " " else line.count(sep) + 1 for line in lines)
+    """Every row that is not blank, as stripped text, padded to the longest.
+
+    The cells are one block of objects, since pandas would read and work on each column apart.
+    """
+    if sep == " ":
+        lines = [" ".join(line.split()) for line in lines]
+    elif len(sep) > 1:
+        lines, sep = [line.replace(sep, "\t") for line in lines], "\t"
+    flat, lengths = [], []
     try:
-        cells = pd.read_csv(
-            io.StringIO("\n".join(lines) + "\n"),
-            sep=r"\s+" if sep == " " else sep,
-            names=range(max(width, 1)),
-            dtype=object,
-            na_filter=False,
-            skipinitialspace=True,
-            skip_blank_lines=False,
-        )
-    except ValueError as error:
+        for row in csv.reader([*lines, ""], delimiter=sep, skipinitialspace=True):
+            flat += row
+            lengths.append(len(row))
+        if lengths[-1]:
+            raise csv.Error("a quotation runs on to the end")
+    except csv.Error as error:
         raise InputError(f"{path} is not a table ({error}). Check its quotation marks.") from error
-    # One block of objects, since pandas works on columns of its own string type one by one.
-    stripped = np.frompyfunc(str.strip, 1, 1)(cells.to_numpy(object, na_value=""))
-    cells = pd.DataFrame(stripped, cells.index + 1, dtype=object)
-    return cells[(cells != "").any(axis=1)]
+    where, distinct = pd.factorize(np.array(["", *flat], object))
+    texts = np.array([text.strip() for text in distinct], object)
+    codes = np.zeros((len(lengths), max(*lengths, 1)), np.intp)
+    codes[np.arange(codes.shape[1]) < np.array(lengths)[:, None]] = where[1:]
+    filled = np.flatnonzero((texts != "")[codes].any(axis=1))
+    return pd.DataFrame(texts[codes[filled]], filled + 1, dtype=object)
 
 
 def _trimmed(row: Iterable[str]) -> list[str]:
