@@ -212,3 +212,15 @@ def test_a_frame_keeps_each_columns_own_numbers():
     data = xd.read_stations(frame, variable="tp", units="mm")
     np.testing.assert_array_equal(data.tp, [[0.1, 1, np.nan], [np.nan, 2, 3]])
     assert data.time[0] == np.datetime64("2023-05-16T00")
+
+
+def test_noaas_daily_file_opens_as_it_is(read):
+    head = (
+        "STATION,DATE,LATITUDE,LONGITUDE,ELEVATION,NAME,PRCP,PRCP_ATTRIBUTES,TAVG,TAVG_ATTRIBUTES\n"
+    )
+    row = '"X1","2020-01-0{}","40.7","-73.9","42.7","PARK, NY US","{}","{}","  -15","H,,S"\n'
+    text = head + row.format(1, "   25", ",,W,2400") + row.format(2, " 9000", ",G,W,2400")
+    data = read(text)
+    assert_allclose([data.tp[:, 0], data.t2m[:, 0]], [[2.5, np.nan], [271.65] * 2])
+    with pytest.raises(InputError, match="has no units"):  # an export, in inches or in mm
+        read(text.replace("   25", "0.10"))

@@ -47,7 +47,7 @@ def read_ibtracs(
     Examples
     --------
     >>> import xdownscale as xd
-    >>> best = xd.read_ibtracs("IBTrACS.last3years.v04r01.nc", storms="Mocha")  # doctest: +SKIP
+    >>> best = xd.read_ibtracs("IBTrACS.ALL.v04r01.nc", storms="Mocha")  # doctest: +SKIP
     """
     agencies = ["wmo", "usa"] if agency is None else [agency.lower()]
     numbers = [f"{one}_{what}" for one in agencies for what in ("pres", "wind")]

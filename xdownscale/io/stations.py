@@ -36,6 +36,7 @@ from xdownscale.io.text_tables import (
     split_units,
 )
 from xdownscale.ops.standardize import standardize
+from xdownscale.providers import ghcn
 
 _STATION = "stationid staid stationsid station stationcode site siteid id code stationname name stn"
 _REMARKS = re.compile(
@@ -129,6 +130,7 @@ def read_stations(
     codes = [missing] if isinstance(missing, str | int | float) else list(missing)
     reader = _Reader(dict(names or {}), variable, station, pivot, codes)
     for name, table in found:
+        table.cells = ghcn.labelled_cells(table.cells)
         used = time_columns(table, time)
         stamps = read_times(table, used, date_format, timezone)
         reader.add(table, stamps, used, name)
@@ -282,10 +284,8 @@ class _Reader:
             )
         rows = rows.loc[cells.index]
         if stations is not None:
-            rows = rows.take(np.arange(len(rows)).repeat(len(stations)))
-            rows = rows.assign(
-                station=pd.Index(stations)[np.tile(range(len(stations)), len(cells))]
-            )
+            row, column = np.indices(cells.shape).reshape(2, -1)
+            rows = rows.take(row).assign(station=pd.Index(stations)[column])
         rows = rows.assign(value=values.ravel(), source=table.source)
         self.values.setdefault(name, []).append(rows)
 
@@ -294,13 +294,9 @@ class _Reader:
         frames = {name: pd.concat(parts) for name, parts in self.values.items()}
         if not frames:
             raise InputError("The table has no column of numbers beside its dates.")
-        times, stations = (
-            pd.Index(
-                pd.concat([frame[axis].drop_duplicates() for frame in frames.values()]).unique()
-            )
-            for axis in ("time", "station")
-        )
-        times = times.sort_values()
+        labels = pd.concat([frame[["time", "station"]] for frame in frames.values()])
+        times = pd.DatetimeIndex(labels["time"].unique()).sort_values()
+        stations = pd.Index(labels["station"].unique())
         require_memory(
             8 * len(frames) * times.size * stations.size,
             f"A table of {times.size:,} different times at {stations.size:,} stations",
@@ -311,8 +307,10 @@ class _Reader:
             frame = frame[frame["value"].notna()]
             at = times.get_indexer(frame["time"]), stations.get_indexer(frame["station"])
             values, given = np.full((times.size, stations.size), np.nan), frame["value"].to_numpy()
-            values[at[0][::-1], at[1][::-1]] = given[::-1]  # so that the first of two stays
-            if (twice := frame[values[at] != given]).size:
+            values[at] = given
+            if (values[at] != given).any():
+                frame = frame.drop_duplicates(["time", "station", "value"])
+                twice = frame[frame.duplicated(["time", "station"])]
                 row = twice.iloc[0]
                 raise IntervalError(
                     f"Line {twice.index[0]} of {row['source']} gives a second, different {name!r} "
