@@ -240,6 +240,40 @@ def test_region_masks_last(coarse, fine):
     same(xd.downscale(coarse, fine["elevation"], region=basin), xd.crop(whole, basin))
 
 
+@pytest.mark.parametrize("layout", ["plain", "flipped", "transposed", "turned"])
+@pytest.mark.parametrize("options", [{"members": 2, "seed": 0}, {"model": "lapse-rate"}])
+def test_a_region_of_a_large_terrain_gets_the_values_of_the_whole(layout, options):
+    fine = mountains(260, 60, times=1)
+    coarse, dem = xd.coarsen(fine, 4), fine["elevation"]
+    lat, lon = float(dem["lat"][150]), float(dem["lon"][30])
+    turned = tilted(260, 60, 0.02, centre=(lat, lon)).assign(elevation=(("y", "x"), dem.values))
+    dem = {"flipped": dem[::-1], "transposed": turned.transpose(), "turned": turned}.get(
+        layout, dem
+    )
+    box = (lon - 0.2, lat - 0.1, lon + 0.1, lat + 0.2)
+    part = xd.downscale(coarse, dem, region=box, **options)
+    assert part["t2m"].notnull().all()
+    xr.testing.assert_allclose(part, xd.crop(xd.downscale(coarse, dem, **options), box), atol=1e-3)
+
+
+def test_a_region_spares_the_model_the_far_terrain():
+    class Counting(xd.Downscaler):
+        def predict(self, coarse, domain, run):
+            rows.append(len(domain.height))
+            return {name: domain.interpolate(values) for name, values in coarse.values.items()}
+
+    fine, rows = mountains(600, 16, times=1), []
+    south = float(fine["lat"][300])
+    box = (-180, south, 180, south + 0.1)
+    xd.downscale(xd.coarsen(fine, 2), fine["elevation"], model=Counting(), region=box)
+    assert 0 < max(rows) < 150
+
+
+def test_a_single_column_of_data_is_called_that(coarse, fine):
+    with pytest.raises(errors.GridError, match="single row or column"):
+        xd.downscale(coarse.isel(lon=[2]), fine["elevation"])
+
+
 def test_other_dimensions_are_kept_and_the_input_is_untouched(coarse, fine):
     forecast = xd.standardize(coarse, init_time="2023-05-16")
     data = forecast.assign(t2m=forecast["t2m"].expand_dims(scenario=["a", "b"]))

@@ -113,3 +113,27 @@ def test_a_lone_showers_members_have_peaks_that_real_rain_has(amount, most, rati
     members = xd.downscale(rain, field(200, points, points, "elevation"), members=20, seed=1)
     assert 5 * amount < members.max() < most
     assert_allclose(block_means(members.astype(float), ratio)[..., 2, 2], amount, rtol=1e-4)
+
+
+def test_a_forecasts_members_in_finer_steps_do_not_depend_on_chunks():
+    forecast = xd.load_sample("north-italy-gfs")[["t2m", "elevation"]].isel(lead_time=slice(4))
+    forecast["d2m"] = (forecast["t2m"].drop_attrs(deep=False) - 0.3).assign_attrs(units="K")
+    dem = mountains(24, 24)["elevation"]
+    options = {"members": 2, "seed": 0, "step": "1h"}
+    eager = xd.downscale(forecast, dem, **options)
+    assert (eager["d2m"] == eager["t2m"]).any()
+    lazy = xd.downscale(forecast.chunk(lead_time=2), dem, **options)
+    xr.testing.assert_allclose(lazy, eager, atol=1e-3)
+
+
+@pytest.mark.parametrize("model", ["terrain", "eteps"])
+def test_working_in_strips_changes_nothing(model, monkeypatch):
+    fine = mountains(104, 40, times=3)
+    coarse, dem = xd.coarsen(fine, 8), fine["elevation"].where(fine["elevation"] < 1500)
+    coarse["tp"].values *= 40  # so that the members' peaks are cut
+    options = {"model": model} | ({"members": 3, "seed": 0} if model == "terrain" else {})
+    monkeypatch.setattr("xdownscale.networks.pieces._VALUES_A_THREAD", 1 << 30)
+    whole = xd.downscale(coarse, dem, **options)
+    monkeypatch.setattr("xdownscale.networks.pieces._VALUES_A_THREAD", 1 << 11)
+    monkeypatch.setattr("xdownscale.networks.eteps._STRIP_POINTS", 1)
+    xr.testing.assert_allclose(xd.downscale(coarse, dem, **options), whole, atol=1e-3)

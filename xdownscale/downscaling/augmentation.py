@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from xdownscale._support import Array
-from xdownscale.downscaling.coarse import CoarseFields
+from xdownscale.downscaling.base import CoarseFields
 from xdownscale.downscaling.geometry import Domain
 from xdownscale.fields.atmosphere import LAPSE_RATE
 from xdownscale.grids.grid import Grid

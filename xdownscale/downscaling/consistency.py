@@ -1,4 +1,4 @@
-"""Keeps downscaled variables possible beside one another, as the table of quantities says."""
+"""Keeps downscaled values possible, alone and beside one another, as their quantities say."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -6,8 +6,43 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from xdownscale.fields.quantities import quantity_named
+from xdownscale._support import Array
+from xdownscale.downscaling.base import CoarseFields
+from xdownscale.fields.quantities import QUANTITIES, extremes_of, quantity_named
 from xdownscale.fields.spec import FieldSpec
+
+
+def hold_in_bounds(fields: Mapping[str, Array], coarse: CoarseFields) -> None:
+    """Clip each variable, in place, to the bounds of its quantity."""
+    for name, values in fields.items():
+        low, high = coarse.specs[name].bounds
+        if np.isinf([low, high]).all():
+            continue
+        if name in QUANTITIES:
+            values.clip(low, high if high < np.inf else None, out=values)
+        else:  # its bounds come from its name alone, which an anomaly of it would share
+            cells = coarse.values[name]
+            bounded = ~((cells < low) | (cells > high)).any(axis=(1, 2))
+            values[:, bounded] = values[:, bounded].clip(low, high)
+
+
+def order_extremes(fields: Mapping[str, Array], coarse: CoarseFields) -> None:
+    """Hold minimum <= value <= maximum, wherever an extreme's interval contains the other's."""
+    for name in fields:
+        spec = coarse.specs[name]
+        if not spec.quantity.extreme_of or spec.difference:
+            continue
+        anchor, is_minimum = spec.quantity.extreme_of, spec.quantity.statistic == "minimum"
+        if anchor not in fields and is_minimum:
+            anchor = extremes_of(anchor).get("maximum", anchor)
+        if anchor not in fields or coarse.specs[anchor].difference:
+            continue
+        (start, end), (inner_start, inner_end) = coarse.days[name].T, coarse.days[anchor].T
+        nested = ~((inner_start < start - 1e-6) | (inner_end > end + 1e-6))
+        bound = np.minimum if is_minimum else np.maximum
+        for index in np.flatnonzero(nested):
+            extreme, other = fields[name][:, index], fields[anchor][:, index]
+            bound(extreme, other, out=extreme, where=~np.isnan(other))
 
 
 def consistent(data: xr.Dataset, specs: Mapping[str, FieldSpec]) -> xr.Dataset:

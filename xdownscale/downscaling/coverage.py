@@ -37,15 +37,13 @@ def fine_coverage(
 
 
 def _at_points(placement: Placement, shares: Array) -> list[Array]:
-    domain, stations = placement.domain, placement.stations
-    points = domain if stations is None else stations.as_points
+    domain, points = placement.domain, placement.domain_for(pointwise=True)
     cells = np.nan_to_num(placement.window.take(shares))
     row, column = points.owner()
     land = np.where(points.water > 0.5, 1, _land_share(domain)[row, column])
     fine = (cells[..., row, column] / land).astype(np.float32)
     fine[fine > 0.99] = 1  # the terrain's points and the truth's do not split the cells alike
-    fine = placement.stored.take(fine) if stations is None else fine
-    return [fine.reshape(*shares.shape[:-2], *placement.target.shape)]
+    return [placement.to_target(fine, pointwise=True)]
 
 
 def _land_share(domain: Domain) -> Array:

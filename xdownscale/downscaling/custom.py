@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from xdownscale.downscaling.coarse import CoarseFields, lapse_rate
+from xdownscale.downscaling.base import CoarseFields, lapse_rate
 from xdownscale.downscaling.geometry import Domain
 from xdownscale.downscaling.learned import Learned
 from xdownscale.downscaling.tiling import TileFunction

@@ -1,8 +1,9 @@
 """The ``downscale`` verb: reads its arguments, gives each variable a model, and labels the result.
 
-The way down from here is ``surface`` (the terrain), ``placement`` (how it lies on the coarse grid),
-``execution`` (batches of fields, eager or lazy), ``prediction`` (one batch) and a model's
-``predict``. The networks go on to ``tiling``.
+The way down from here has four steps. ``placement`` lays the terrain on the coarse grid, which
+gives a `Domain`. ``execution`` cuts the data into batches of `CoarseFields`, in memory or with
+dask. ``prediction`` hands each batch to a model's ``predict``, and finishes what it returns. A
+network's ``predict`` goes on to ``tiling``, which runs it on one `Tile` of the domain at a time.
 """
 
 import copy
@@ -15,10 +16,16 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from xdownscale._support import Array
 from xdownscale.calibration.model import Calibration
 from xdownscale.checks import require_counts
-from xdownscale.downscaling.base import Downscaler, DownscalingRun
-from xdownscale.downscaling.coarse import conserves_total, is_hydrostatic, lapse_rate
+from xdownscale.downscaling.base import (
+    Downscaler,
+    DownscalingRun,
+    conserves_total,
+    is_hydrostatic,
+    lapse_rate,
+)
 from xdownscale.downscaling.consistency import consistent
 from xdownscale.downscaling.coverage import fine_coverage
 from xdownscale.downscaling.execution import map_batches
@@ -27,7 +34,7 @@ from xdownscale.downscaling.heights import AIR, is_coarsened, settle_heights
 from xdownscale.downscaling.interpolation import LapseRate, NearestCell
 from xdownscale.downscaling.placement import Placement, place_terrain
 from xdownscale.downscaling.prediction import downscale_batch
-from xdownscale.downscaling.stations import Stations
+from xdownscale.downscaling.stations import AtStations
 from xdownscale.downscaling.steps import in_steps
 from xdownscale.downscaling.surface import Surface, read_sites, read_surface
 from xdownscale.errors import GridError, MissingVariableError
@@ -46,7 +53,7 @@ from xdownscale.models.members import ensemble_seed, ensemble_words, member_coor
 from xdownscale.models.registry import resolve
 from xdownscale.ops.channels import Channels
 from xdownscale.ops.coarsen import coarsened_by
-from xdownscale.ops.crop import cut, mask
+from xdownscale.ops.crop import cut, mask, window
 from xdownscale.ops.remapping import names_on_grid, on_points
 from xdownscale.ops.standardize import standard_dataset
 
@@ -135,44 +142,43 @@ def downscale(
     dataset = with_coverage_as_coords(standard_dataset(data))
     Grid.of(dataset).require_cells("Downscaling")
     surface = read_surface(elevation, land=land, resolution=resolution)
+    area = None if region is None else Region.of(region)
+    kept = surface if area is None or at is not None else _around(surface, area)
+
+    # For calibrated members, what is downscaled is their mean. Their errors are added afterwards.
     calibration, errors = chosen_calibration(dataset, calibrate, members), None
     seed = ensemble_seed(calibration or downscaler, members, seed, "Use model='terrain'.")
     if calibration is not None:
-        errors = ForecastErrors.draw(dataset, surface, downscaler, calibration, members, seed)
+        errors = ForecastErrors.draw(dataset, kept.grid, downscaler, calibration, members, seed)
         dataset, members = errors.reference, errors.members
+
     source = Grid.of(dataset)
     specs = _read_specs(dataset, source)
-    if (
-        downscaler is model
-        and hasattr(model, "fit")
-        and any(dataset.variables[name].chunks for name in specs)
-    ):
+    is_lazy = any(dataset.variables[name].chunks for name in specs)
+    if is_lazy and downscaler is model and hasattr(model, "fit"):
         downscaler = copy.deepcopy(downscaler)  # a later fit must not change a lazy result
     models = _assign_models(dataset, specs, downscaler)
 
     placement = _place_for_models(dataset, source, surface, specs, models, downscaler, conserve)
     if at is not None:
-        surface = read_sites(at, surface)
-        stations = Stations(placement.domain, surface)
-        placement = replace(placement, target=surface.grid, stations=stations)
+        kept = read_sites(at, surface)
+        placement = AtStations.of(placement, kept)
+    elif area is not None and kept is not surface:
+        placement = placement.only(*_near(surface.grid, area), getattr(downscaler, "reach", 0))
 
     conserved = _conserved_names(specs, models, downscaler, placement, conserve)
     run = DownscalingRun(conserved, tile, device, members, seed)
     fields = _downscale_variables(dataset, specs, models, downscaler, placement, run)
     if errors is not None:
-        fields = errors.added_to(fields, placement.target)
-    for name, spec in specs.items():
-        if placement.target.is_points and models[name].uses_heights and lapse_rate(spec):
-            fields[name].attrs[HEIGHT_ADJUSTED] = 1
+        fields = errors.added_to(fields, kept.grid)
     fields |= fine_coverage(dataset, specs, placement, members)
     if isinstance(data, xr.Dataset):
-        heights = surface.height.copy()
-        fields["elevation"] = xr.Variable(surface.grid.dims, heights, QUANTITIES["elevation"].attrs)
+        heights = kept.height.copy()
+        fields["elevation"] = xr.Variable(kept.grid.dims, heights, QUANTITIES["elevation"].attrs)
 
     rest = dataset if members is None else _with_new_members(dataset, source, members)
-    result = drop_unused_intervals(on_points(rest, source, fields, surface.points, surface.grid))
-    if region is not None:
-        area = Region.of(region)
+    result = drop_unused_intervals(on_points(rest, source, fields, kept.points, kept.grid))
+    if area is not None:
         result = cut(result, area)
         result = result if area.outline is None else mask(result, area)
     words = f"downscale with {downscaler.describe()}{ensemble_words(members, seed)}"
@@ -182,6 +188,23 @@ def downscale(
     return verb_result(
         result, f"{words}: {_treatments(specs, models, run)}", source=dataset, like=data
     )
+
+
+def _near(grid: Grid, area: Region) -> tuple[Array, Array]:
+    """The rows and columns of a grid that reach into a region, and one more each way."""
+    picks = window(grid, area, margin=1)
+    rows, columns = (np.arange(n)[picks[dim]] for dim, n in zip(grid.dims, grid.shape, strict=True))
+    return rows, columns
+
+
+def _around(surface: Surface, area: Region) -> Surface:
+    """The part of the terrain that a region needs values for."""
+    if surface.grid.is_points:
+        return surface
+    picks = _near(surface.grid, area)
+    points = surface.points.isel(dict(zip(surface.grid.dims, picks, strict=True)))
+    height, water = (values[np.ix_(*picks)] for values in (surface.height, surface.water))
+    return Surface(points, surface.grid[picks], height, water)
 
 
 def _read_specs(data: xr.Dataset, grid: Grid) -> dict[str, FieldSpec]:
@@ -223,7 +246,10 @@ def _assign_models(
 
 
 def _has_no_mean(name: str, variable: xr.Variable) -> bool:
-    """Whether a variable holds classes or angles, between which there is nothing to interpolate."""
+    """Whether a variable holds classes or angles, between which there is nothing to interpolate.
+
+    Any angle counts, and not only a known direction: the nearest cell's value is never absurd.
+    """
     whole_numbers = variable.dtype.kind != "f" and name not in QUANTITIES
     angles = str(variable.attrs.get("units")).lower() in ("deg", "degree", "degrees", "degree true")
     return whole_numbers or angles or "flag_meanings" in variable.attrs
@@ -321,8 +347,10 @@ def _downscale_variables(
         fields.update(
             map_batches(function, data, group, further, placement, members=drawn, seed=run.seed)
         )
-    for field in fields.values():
-        field.attrs.pop("coarsened_step", None)
+    for name, spec in specs.items():
+        fields[name].attrs.pop("coarsened_step", None)
+        if placement.target.is_points and models[name].uses_heights and lapse_rate(spec):
+            fields[name].attrs[HEIGHT_ADJUSTED] = 1
     return fields
 
 

@@ -13,7 +13,7 @@ import xarray as xr
 
 from xdownscale._support import Array, progress_bar
 from xdownscale.checks import require_memory
-from xdownscale.downscaling.coarse import CoarseFields, interval_days, per_field
+from xdownscale.downscaling.base import CoarseFields, interval_days, per_field
 from xdownscale.downscaling.placement import Placement
 from xdownscale.errors import InputError
 from xdownscale.fields import times

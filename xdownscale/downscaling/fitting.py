@@ -9,7 +9,7 @@ import xarray as xr
 from torch import Tensor
 
 from xdownscale._support import Array
-from xdownscale.downscaling.coarse import lapse_rate
+from xdownscale.downscaling.base import lapse_rate
 from xdownscale.downscaling.tiling import conserved
 from xdownscale.downscaling.training_data import CoarsenedRecord, FineRecord, PairedRecord, Patch
 from xdownscale.errors import InputError

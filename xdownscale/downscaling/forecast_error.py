@@ -7,12 +7,14 @@ to a member of the downscaler's: as a difference, or for rain as a ratio.
 
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from os import PathLike
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import xarray as xr
 
+from xdownscale._support import Array
 from xdownscale.calibration.calibrate import (
     SHIPPED_MODEL,
     calibrated,
@@ -24,15 +26,15 @@ from xdownscale.calibration.error_model import REACH
 from xdownscale.calibration.inputs import require_lead_times
 from xdownscale.calibration.model import Calibration
 from xdownscale.downscaling.base import Downscaler
-from xdownscale.downscaling.surface import Surface
 from xdownscale.fields.conventions import add_cf_metadata
 from xdownscale.fields.keeping import is_one_forecast, keeping_chunks
-from xdownscale.fields.quantities import UNBOUNDED, quantity_named
+from xdownscale.fields.quantities import UNBOUNDED, Quantity, quantity_named
 from xdownscale.fields.spec import CALIBRATED, is_calibrated
+from xdownscale.fields.threads import in_threads
 from xdownscale.fields.times import time_axis
 from xdownscale.grids.grid import Grid
 from xdownscale.grids.mapping import map_fields
-from xdownscale.grids.operator import operator
+from xdownscale.grids.operator import Operator, operator
 from xdownscale.grids.regions import Region
 from xdownscale.grids.spacing import MARGIN
 from xdownscale.models.registry import resolve
@@ -76,7 +78,7 @@ class ForecastErrors:
     def draw(
         cls,
         data: xr.Dataset,
-        surface: Surface,
+        target: Grid,
         downscaler: Downscaler,
         calibration: Calibration,
         members: int | None,
@@ -85,7 +87,7 @@ class ForecastErrors:
         """Calibrate, leaving out the part of the error that the downscaler's members will add."""
         given = data.sizes.get("member", 1)
         members = members or -(-default_members(data) // given)
-        near = cut(data, Region(*surface.grid.bounds), margin=MARGIN + REACH)
+        near = cut(data, Region(*target.bounds), margin=MARGIN + REACH)
         sub_grid = (
             (downscaler.outputs() or list(map(str, data))) if downscaler.makes_members else ()
         )
@@ -112,28 +114,39 @@ class ForecastErrors:
         def on_target(variable: xr.Variable) -> xr.Variable:
             return map_fields(lambda x: [interpolate(x)], [variable], source.dims, sizes, ["f4"])[0]
 
-        changed = {}
         has_extremes = any(quantity_named(name).extreme_of for name in self.departures)
+        changed = {}
         for name, departure in self.departures.items():
-            quantity, result = quantity_named(name), fields[name]
-            operation = np.multiply if quantity.multiplicative else np.add
+            quantity, field = quantity_named(name), fields[name]
             departure = departure.transpose(..., *source.dims)
-            alike = result.dims == (*departure.dims[:-2], *sizes)
-            if result.chunks or departure.chunks or has_extremes or not alike:
-                result = on_target(departure)
-                fine = fields[name].set_dims(dict(result.sizes)).data
-                result = result.copy(deep=False, data=operation(result.data, fine))
+            alike = field.dims == (*departure.dims[:-2], *sizes)
+            if field.chunks or departure.chunks or has_extremes or not alike:
+                error = on_target(departure)
+                values = _with_error(quantity, field.set_dims(dict(error.sizes)).data, error.data)
+                field = error.copy(deep=False, data=values)
             else:  # in place and a few fields at a time, as a second ensemble is slow to allocate
-                for index in np.ndindex(departure.shape[:-3]):
-                    part = result.data[index]
-                    operation(part, interpolate(departure.data[index]), out=part)
-            if quantity.bounds != UNBOUNDED and not quantity.multiplicative:
-                result = result.clip(*quantity.bounds)
-            changed[name] = result
-        keep_in_order(changed, fields)
+                runs = np.ndindex(departure.shape[:-3])
+                parts = ((field.data[run], departure.data[run]) for run in runs)
+                list(in_threads(partial(_add_error, interpolate, quantity), parts, field.size))
+            changed[name] = field
+        if has_extremes:  # which needs the values from before the errors
+            keep_in_order(changed, fields)
         for name, result in changed.items():
             result.attrs = fields[name].attrs
         return {name: changed.get(str(name), field) for name, field in fields.items()}
+
+
+def _with_error(quantity: Quantity, values: Any, error: Any, **out: Array) -> Any:
+    """Values times a ratio, or plus a difference and within their bounds."""
+    if quantity.multiplicative:
+        return np.multiply(values, error, **out)
+    values = np.add(values, error, **out)
+    return values if quantity.bounds == UNBOUNDED else values.clip(*quantity.bounds, **out)
+
+
+def _add_error(interpolate: Operator, quantity: Quantity, part: tuple[Array, Array]) -> None:
+    values, departure = part
+    _with_error(quantity, values, interpolate(departure), out=values)
 
 
 def _split(field: xr.Variable, members: int, name: str) -> tuple[xr.Variable, xr.Variable]:

@@ -10,6 +10,7 @@ from xdownscale._support import Array
 from xdownscale.grids import sphere
 from xdownscale.grids.grid import Grid
 from xdownscale.grids.operator import operator
+from xdownscale.grids.spacing import MARGIN
 
 _BLOCK = 1 << 16  # points summed at a time
 Box = tuple[slice, slice]
@@ -138,6 +139,22 @@ class Domain:
         rotated = min(self.row.shape) > 1
         return math.ceil(widest * (1.5 if rotated else 1) - 0.01)
 
+    def part(self, box: Box) -> tuple["Domain", Box]:
+        """The domain of some of the points, and which of the cells it has kept for them."""
+        row, column = self.owner(*box)
+        window = span(row, MARGIN), span(column, MARGIN)
+        return replace(
+            self,
+            coarse=self.coarse[window],
+            fine=None if self.fine is None else self.fine[box],
+            cells=Cells(*(values[window] for values in vars(self.cells).values())),
+            row=in_box(self.row, box) - window[0].start,
+            column=in_box(self.column, box) - window[1].start,
+            height=self.height[box],
+            water=self.water[box],
+            area=self.area[box],
+        ), window
+
     def split(self, parts: int) -> tuple["Domain", "Domain"]:
         """Two stages that meet on a grid of ``parts`` by ``parts`` equal pieces of each cell."""
         spans = []
@@ -168,6 +185,11 @@ class Domain:
             wanted=None,
         )
         return first, replace(second, wanted=self.wanted)
+
+
+def span(index: Array, margin: int = 0) -> slice:
+    """From the least of some indices to the greatest, and ``margin`` more each way."""
+    return slice(max(int(index.min()) - margin, 0), int(index.max()) + margin + 1)
 
 
 def in_box(values: Array, box: Box) -> Array:

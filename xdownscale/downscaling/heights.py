@@ -3,7 +3,7 @@
 import numpy as np
 
 from xdownscale._support import Array
-from xdownscale.downscaling.coarse import CoarseFields, is_hydrostatic, lapse_rate
+from xdownscale.downscaling.base import CoarseFields, is_hydrostatic, lapse_rate
 from xdownscale.downscaling.geometry import Cells, Domain
 from xdownscale.errors import MissingVariableError
 from xdownscale.fields.atmosphere import LAPSE_RATE, SEA_LEVEL_TEMPERATURE, pressure_above

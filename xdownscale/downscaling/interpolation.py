@@ -3,8 +3,13 @@
 from typing import ClassVar
 
 from xdownscale._support import Array
-from xdownscale.downscaling.base import Downscaler, DownscalingRun
-from xdownscale.downscaling.coarse import CoarseFields, is_hydrostatic, lapse_rate
+from xdownscale.downscaling.base import (
+    CoarseFields,
+    Downscaler,
+    DownscalingRun,
+    is_hydrostatic,
+    lapse_rate,
+)
 from xdownscale.downscaling.geometry import Domain
 from xdownscale.downscaling.heights import sea_level_temperature
 from xdownscale.fields.atmosphere import pressure_above

@@ -12,8 +12,7 @@ import xarray as xr
 from torch import nn
 
 from xdownscale._support import Array
-from xdownscale.downscaling.base import Downscaler, DownscalingRun
-from xdownscale.downscaling.coarse import CoarseFields
+from xdownscale.downscaling.base import CoarseFields, Downscaler, DownscalingRun
 from xdownscale.downscaling.fitting import DataSplit, RelativeLoss, read_splits, validation_patches
 from xdownscale.downscaling.geometry import Domain
 from xdownscale.downscaling.tiling import TileFunction, run_tiles

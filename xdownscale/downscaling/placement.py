@@ -6,12 +6,14 @@ import numpy as np
 import xarray as xr
 
 from xdownscale._support import Array
-from xdownscale.downscaling.geometry import Cells, Domain
-from xdownscale.downscaling.stations import Stations
+from xdownscale.downscaling.geometry import Box, Cells, Domain, span
 from xdownscale.downscaling.surface import Surface, above_water, field_on
+from xdownscale.errors import GridError
 from xdownscale.grids.grid import SLACK, Grid, no_overlap
 from xdownscale.grids.spacing import MARGIN
 from xdownscale.ops.crop import as_slice
+
+_POINTS_REACH = 32  # that any model is taken to have
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,10 @@ class View:
             values = values[..., as_slice(self.rows), :]
         return values[..., as_slice(self.columns)] if values.shape[-1] > 1 else values
 
+    def part(self, box: Box) -> "View":
+        """The view of some of this view's rows and columns."""
+        return View(self.rows[box[0]], self.columns[box[1]], self.swap)
+
     def grid(self, grid: Grid) -> Grid:
         """A grid as this view has it."""
         return Grid(self.take(grid.lat), self.take(grid.lon))
@@ -72,11 +78,9 @@ class Placement:
     window, upright
         The views that lead to the domain from the coarse arrays, and from the terrain's.
     stored
-        The view that leads from the domain back to the terrain's own order.
+        The view that leads from the domain to the result.
     own_height
         The coarse data's own heights on the domain's cells, if it has any.
-    stations
-        If given, the result is wanted at these and not on the terrain's points.
     """
 
     domain: Domain
@@ -86,7 +90,39 @@ class Placement:
     upright: View
     stored: View
     own_height: Array | None
-    stations: Stations | None = None
+
+    def domain_for(self, *, pointwise: bool) -> Domain:
+        """The domain on which a model is to predict."""
+        return self.domain
+
+    def to_target(self, fields: Array, *, pointwise: bool, lapse_rate: float = 0.0) -> Array:
+        """Fields on that domain's points, as the result has them."""
+        taken = self.stored.take(fields).reshape(*fields.shape[:-2], *self.target.shape)
+        return taken if taken.size == fields.size else taken.copy()
+
+    def only(self, rows: Array, columns: Array, reach: int) -> "Placement":
+        """The placement for some rows and columns of the target, which get the same values.
+
+        Its domain keeps the cells that they depend on, and the ``reach`` of a model in points.
+        """
+        # A view's rows and columns are counted after its swap, and the domain's before it.
+        kept = (self.stored.rows[rows], self.stored.columns[columns])
+        picks = kept[::-1] if self.stored.swap else kept
+        margin = max(reach, _POINTS_REACH) + MARGIN * self.domain.cell_width()
+        box = span(picks[0], margin), span(picks[1], margin)
+        domain, cells = self.domain.part(box)
+        picks = picks[0] - box[0].start, picks[1] - box[1].start
+        domain.wanted = np.zeros(domain.height.shape, bool)
+        domain.wanted[np.ix_(*picks)] = True
+        return replace(
+            self,
+            domain=domain,
+            target=self.target[rows, columns],
+            window=self.window.part(cells),
+            upright=self.upright.part(box),
+            stored=View(*(picks[::-1] if self.stored.swap else picks), swap=self.stored.swap),
+            own_height=None if self.own_height is None else self.own_height[cells],
+        )
 
 
 def place_terrain(
@@ -113,6 +149,11 @@ def place_terrain(
         upright = replace(upright, columns=upright.columns[order])
         column, fine = column[:, order], fine[:, order]
     inside = coarse.covers(row, column)
+    if not inside.any() and min(rows, columns) < 2:
+        raise GridError(
+            f"The data ({source}) has a single row or column, so the extent of its cells is "
+            "unknown. Pass at least two rows and two columns that cover the elevation."
+        )
     if not inside.any():
         raise no_overlap(source, target, ("data", "elevation"))
     if coarse.periodic and not (target.periodic or target.is_points):  # keep the map in one piece

@@ -6,22 +6,27 @@ from dataclasses import replace
 import numpy as np
 
 from xdownscale._support import Array
-from xdownscale.downscaling.base import Downscaler, DownscalingRun
-from xdownscale.downscaling.coarse import CoarseFields, is_hydrostatic, lapse_rate
+from xdownscale.downscaling.base import (
+    CoarseFields,
+    Downscaler,
+    DownscalingRun,
+    is_hydrostatic,
+    lapse_rate,
+)
 from xdownscale.downscaling.coasts import with_coasts
+from xdownscale.downscaling.consistency import hold_in_bounds, order_extremes
 from xdownscale.downscaling.geometry import Domain
 from xdownscale.downscaling.heights import on_cell_ground
 from xdownscale.downscaling.placement import Placement
 from xdownscale.errors import ModelError
-from xdownscale.fields.quantities import QUANTITIES, extremes_of
 
 
 def downscale_batch(
     models: Mapping[str, Downscaler], placement: Placement, run: DownscalingRun, batch: CoarseFields
 ) -> list[Array]:
     """Each variable of a batch by its own model, shaped (member, field, *target)."""
-    shape = (batch.members, batch.size, *placement.target.shape)
     if not batch.size:
+        shape = (batch.members, 0, *placement.target.shape)
         return [np.empty(shape, np.float32) for _ in batch.values]
     fields: dict[str, Array] = {}
     for model in {id(models[name]): models[name] for name in batch.values}.values():
@@ -31,18 +36,14 @@ def downscale_batch(
         else:
             best = _by_one_model(model, replace(own, keys=None), placement, run)
             fields |= {name: values.repeat(batch.members, axis=0) for name, values in best.items()}
-    _keep_extremes_in_order(fields, batch)
-    if placement.stations is None:
-        fields = {name: placement.stored.take(values) for name, values in fields.items()}
-    return [fields[name].reshape(shape) for name in batch.values]
+    order_extremes(fields, batch)
+    return [fields[name] for name in batch.values]
 
 
 def _by_one_model(
     model: Downscaler, coarse: CoarseFields, placement: Placement, run: DownscalingRun
 ) -> dict[str, Array]:
-    domain, stations = placement.domain, placement.stations
-    if stations is not None:
-        domain = stations.as_points if model.pointwise else stations.surroundings
+    domain = placement.domain_for(pointwise=model.pointwise)
     rates = {name: lapse_rate(coarse.specs[name]) for name in coarse.values}
     if model.uses_heights:
         moved = {name: on_cell_ground(coarse, name, domain.cells) for name in coarse.values}
@@ -56,12 +57,12 @@ def _by_one_model(
     fields = _as_promised(model, model.predict(coarse, domain, run), coarse, domain)
     if not model.tiled:
         _mask_bound_and_conserve(fields, coarse, domain, run)
-    if stations is not None:
-        for name, values in fields.items():
-            fields[name] = (
-                values[..., 0] if model.pointwise else stations.read_off(values, rates[name])
-            )
-        _hold_in_bounds(fields, coarse)
+    for name, values in fields.items():
+        fields[name] = placement.to_target(
+            values, pointwise=model.pointwise, lapse_rate=rates[name]
+        )
+    if placement.target.is_points:  # a station's own height may have taken it out of bounds
+        hold_in_bounds(fields, coarse)
     return fields
 
 
@@ -96,41 +97,9 @@ def _mask_bound_and_conserve(
     if (no_ground := np.isnan(domain.height)).any():
         for values in fields.values():
             np.copyto(values, np.nan, where=no_ground)
-    _hold_in_bounds(fields, coarse)
+    hold_in_bounds(fields, coarse)
     if names := [name for name in fields if name in run.conserve]:
         from xdownscale.downscaling.tiling import conserve_fields  # it needs PyTorch
 
         fields |= conserve_fields(fields, coarse.only(names), domain, run)
-        _hold_in_bounds(fields, coarse)
-
-
-def _hold_in_bounds(fields: Mapping[str, Array], coarse: CoarseFields) -> None:
-    for name, values in fields.items():
-        low, high = coarse.specs[name].bounds
-        if np.isinf([low, high]).all():
-            continue
-        if name in QUANTITIES:
-            values.clip(low, high if high < np.inf else None, out=values)
-        else:  # its bounds come from its name alone, which an anomaly of it would share
-            cells = coarse.values[name]
-            bounded = ~((cells < low) | (cells > high)).any(axis=(1, 2))
-            values[:, bounded] = values[:, bounded].clip(low, high)
-
-
-def _keep_extremes_in_order(fields: Mapping[str, Array], coarse: CoarseFields) -> None:
-    """Hold minimum <= value <= maximum, wherever an extreme's interval contains the other's."""
-    for name in fields:
-        spec = coarse.specs[name]
-        if not spec.quantity.extreme_of or spec.difference:
-            continue
-        anchor, is_minimum = spec.quantity.extreme_of, spec.quantity.statistic == "minimum"
-        if anchor not in fields and is_minimum:
-            anchor = extremes_of(anchor).get("maximum", anchor)
-        if anchor not in fields or coarse.specs[anchor].difference:
-            continue
-        (start, end), (inner_start, inner_end) = coarse.days[name].T, coarse.days[anchor].T
-        nested = ~((inner_start < start - 1e-6) | (inner_end > end + 1e-6))
-        bound = np.minimum if is_minimum else np.maximum
-        for index in np.flatnonzero(nested):
-            extreme, other = fields[name][:, index], fields[anchor][:, index]
-            bound(extreme, other, out=extreme, where=~np.isnan(other))
+        hold_in_bounds(fields, coarse)

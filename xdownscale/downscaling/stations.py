@@ -1,12 +1,13 @@
 """From a downscaled grid to stations, which stand higher or lower than the terrain round them."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from xdownscale._support import Array
 from xdownscale.downscaling.geometry import Domain
+from xdownscale.downscaling.placement import Placement
 from xdownscale.downscaling.surface import Surface
 from xdownscale.grids import weights
 from xdownscale.grids.grid import SLACK, Grid
@@ -16,16 +17,28 @@ _RIDGE = 100.0  # m: terrain that varies by less than this leaves the standard l
 _WATER = 0.05  # the weight of a point on water, for a station, which is on land
 
 
-class Stations:
-    """Stations inside a domain, and the two ways in which a model can reach them."""
+@dataclass
+class AtStations(Placement):
+    """A placement whose target is stations inside the terrain, which stand at ``height``."""
 
-    def __init__(self, domain: Domain, sites: Surface) -> None:
-        self.domain, self.grid, self.height = domain, sites.grid, sites.height.ravel()
+    height: Array
+
+    @classmethod
+    def of(cls, terrain: Placement, sites: Surface) -> "AtStations":
+        """Send the result on from the terrain's points to the stations."""
+        return cls(**vars(terrain) | {"target": sites.grid}, height=sites.height.ravel())
+
+    def domain_for(self, *, pointwise: bool) -> Domain:
+        return self._as_points if pointwise else self._surroundings
+
+    def to_target(self, fields: Array, *, pointwise: bool, lapse_rate: float = 0.0) -> Array:
+        values = fields if pointwise else self._read_off(fields, lapse_rate)
+        return values.reshape(*fields.shape[:-2], *self.target.shape)
 
     @cached_property
-    def as_points(self) -> Domain:
+    def _as_points(self) -> Domain:
         """The domain with the stations as its points, for a pointwise model."""
-        fine = Grid(self.grid.lat.reshape(-1, 1), self.grid.lon.reshape(-1, 1))
+        fine = Grid(self.target.lat.reshape(-1, 1), self.target.lon.reshape(-1, 1))
         row, column = (position + 0.5 + SLACK for position in self.domain.coarse.locate(fine))
         height = self.height[:, None]
         return replace(
@@ -39,7 +52,7 @@ class Stations:
         )
 
     @cached_property
-    def surroundings(self) -> Domain:
+    def _surroundings(self) -> Domain:
         """The domain with only the points round the stations wanted, for any other model."""
         wanted = np.zeros(self.domain.height.shape, bool)
         wanted[self._corners[0]] = True
@@ -50,7 +63,7 @@ class Stations:
         """The rows and columns of the four points round each station, and their weights."""
         grid = self.domain.fine
         assert grid is not None
-        position = [axis.ravel() for axis in grid.locate(self.grid)]
+        position = [axis.ravel() for axis in grid.locate(self.target)]
         axes = grid.axes if grid.separable else (None, None)
         y, x = stored_taps(
             grid,
@@ -62,7 +75,7 @@ class Stations:
         weight = np.repeat(y[1], 2, axis=1) * np.tile(x[1], 2) * grid.covers(*position)[:, None]
         return (np.repeat(y[0], 2, axis=1), np.tile(x[0], 2)), weight
 
-    def read_off(self, fields: Array, lapse_rate: float) -> Array:
+    def _read_off(self, fields: Array, lapse_rate: float) -> Array:
         """The values at the stations, of fields on the domain's points.
 
         A variable with a lapse rate is taken from land where it can be, and moved to the station's

@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from xdownscale._support import Array
-from xdownscale.downscaling.coarse import CoarseFields
+from xdownscale.downscaling.base import CoarseFields
 from xdownscale.downscaling.fitting import RelativeLoss
 from xdownscale.downscaling.geometry import Domain, in_box
 from xdownscale.downscaling.learned import Learned

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from itertools import pairwise
+from itertools import pairwise, product
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -11,9 +11,8 @@ import torch
 from torch import Tensor
 
 from xdownscale._support import Array
-from xdownscale.downscaling.base import DownscalingRun
-from xdownscale.downscaling.coarse import CoarseFields, conserves_total
-from xdownscale.downscaling.geometry import Box, Domain, cell_sums, in_box
+from xdownscale.downscaling.base import CoarseFields, DownscalingRun, conserves_total
+from xdownscale.downscaling.geometry import Box, Domain, cell_sums, in_box, span
 from xdownscale.errors import ModelError
 from xdownscale.grids.spacing import MARGIN
 from xdownscale.models.devices import arithmetic, pick_device
@@ -40,19 +39,13 @@ def make_tile(domain: Domain, points: Box, device: torch.device) -> Tile:
     height = domain.height[points]
     valid = np.isfinite(height)
     patchy = valid.any() and not valid.all()
-    owners, spans = domain.owner(*points), []
-    for owner, size in zip(owners, domain.coarse.shape, strict=True):
-        used = np.broadcast_to(owner, valid.shape)[valid] if patchy else owner
-        spans.append(slice(max(used.min() - MARGIN, 0), min(used.max() + MARGIN + 1, size)))
-    cells, window = domain.cells, (spans[0], spans[1])
+    owners = domain.owner(*points)
+    used = [np.broadcast_to(index, valid.shape)[valid] for index in owners] if patchy else owners
+    cells, window = domain.cells, (span(used[0], MARGIN), span(used[1], MARGIN))
     shape = cells.height[window].shape
-    row, column = (
-        (owner - span.start).clip(0, size - 1)
-        for owner, span, size in zip(owners, window, shape, strict=True)
-    )
+    row, column = ((owners[i] - window[i].start).clip(0, shape[i] - 1) for i in (0, 1))
     inner = [
-        slice(max(int(index.min()) - 1, 0), min(int(index.max()) + 2, size))
-        for index, size in zip((row, column), shape, strict=True)
+        slice(*span(x, 1).indices(size)[:2]) for x, size in ((row, shape[0]), (column, shape[1]))
     ]
     owner = row * shape[1] + column
     area = domain.area[points] * valid
@@ -122,9 +115,6 @@ def _assembled(
     out = {name: np.full(shape, np.nan, np.float32) for name in coarse.values}
     with torch.inference_mode(), arithmetic(device):
         for core, points in _boxes(domain, halo, run.tile):
-            wanted = True if domain.wanted is None else domain.wanted[core]
-            if not (wanted & np.isfinite(domain.height[core])).any():
-                continue
             tile, kept = _kept_tile(domain, points, device)
             for fields in _batches(coarse, tile):
                 part = coarse[fields].within(tile.window)
@@ -209,20 +199,21 @@ def conserve_fields(
 
 
 def _boxes(domain: Domain, halo: int, side: int | None) -> Iterator[tuple[Box, Box]]:
-    """Each tile's own points, and those with its halo."""
+    """Each tile's own points, and those with its halo. Tiles with nothing to fill are left out."""
     spare = 0 if side else 2 * halo  # the tiles at the two ends need no halo there
     wide = int(np.clip(32 * halo, *_SIDES))  # so that the halos add about an eighth
     side = side or max(min(wide, round(_CELLS * domain.ratio)), 3 * halo)
     spans = []
-    for size in domain.height.shape:
-        count = max(1, math.ceil((size - spare) / side))
-        edges = np.linspace(0, size, count + 1).round().astype(int).tolist()
-        spans.append(
-            [
-                (slice(a, b), slice(max(a - halo, 0), min(b + halo, size)))
-                for a, b in pairwise(edges)
-            ]
-        )
-    for rows, wide_rows in spans[0]:
-        for columns, wide_columns in spans[1]:
-            yield (rows, columns), (wide_rows, wide_columns)
+    for axis, size in enumerate(domain.height.shape):
+        needed = slice(0, size)
+        if domain.wanted is not None:
+            needed = span(np.flatnonzero(domain.wanted.any(1 - axis)))
+        count = max(1, math.ceil((needed.stop - needed.start - spare) / side))
+        edges = np.linspace(needed.start, needed.stop, count + 1).round().astype(int).tolist()
+        spans.append(list(pairwise(edges)))
+    for (top, bottom), (left, right) in product(*spans):
+        core = slice(top, bottom), slice(left, right)
+        wanted = True if domain.wanted is None else domain.wanted[core]
+        if (wanted & np.isfinite(domain.height[core])).any():
+            rows, columns = (slice(max(x.start - halo, 0), x.stop + halo) for x in core)
+            yield core, (rows, columns)

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from xdownscale._support import Array
 from xdownscale.downscaling.augmentation import as_another_model, as_instant, other_weather
-from xdownscale.downscaling.coarse import CoarseFields, interval_days, lapse_rate, per_field
+from xdownscale.downscaling.base import CoarseFields, interval_days, lapse_rate, per_field
 from xdownscale.downscaling.geometry import Box, Domain
 from xdownscale.downscaling.heights import at_cell_heights, settle_heights
 from xdownscale.downscaling.placement import View, place_terrain

@@ -5,7 +5,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from xdownscale.downscaling.coarse import CoarseFields
+from xdownscale.downscaling.base import CoarseFields
 from xdownscale.networks.stencils import blur, fill
 from xdownscale.networks.terrain_features import COMPONENTS, SPEED, sun_features
 from xdownscale.networks.terrain_maps import Maps
