@@ -10,7 +10,7 @@ from xdownscale.plotting.plots import Plots
 ROOT = Path(__file__).parents[2]
 PAGES = {path.stem: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
 PICTURES = ROOT / "docs" / "pictures"
-#: Pictures that no block of their page draws: they come from a script, or from a browser.
+#: Pictures that no block of their page draws: they come from a script.
 DRAWN_ELSEWHERE = {"north-italy.png", "reliability.png"}
 DRAWN_ELSEWHERE |= {  # by case_studies/pictures.py, from real data
     *("correction-vancouver.png", "climate-change-hot-days.png", "stations-series.png"),

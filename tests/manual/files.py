@@ -160,7 +160,7 @@ def reading():
 
 #: The pages that open files. The others need only the bundled samples.
 FILES = {
-    **dict.fromkeys(["README", "index"], chain),
+    "README": chain,
     **dict.fromkeys(["correction", "stations", "predictors", "extremes"], records),
     "climate-change": climate_change,
     "forecasting": forecasting,

@@ -53,7 +53,7 @@ def follow(page):
     before, names, code = set(Path().iterdir()), {"__name__": "__main__"}, ""
     for part, picture in illustrated(page):
         exec(part, names)
-        assert picture is None or plt.get_fignums(), f"Nothing draws {picture}."
+        assert picture is None or plt.get_fignums() or ".html" in part, f"Nothing draws {picture}."
         plt.close("all")
         code += part
     assert [path for path in set(Path().iterdir()) - before if path.name not in code] == []
@@ -108,7 +108,7 @@ def test_every_picture_that_is_named_exists_and_every_other_is_gone():
 
 
 def test_every_score_is_listed():
-    page = PAGES["verification"].read_text(encoding="utf-8")
+    page = PAGES["scores"].read_text(encoding="utf-8")
     assert [name for name in SCORES if f"`{name}`" not in page] == []
 
 
