@@ -27,8 +27,8 @@ TEN_YEARS = slice("2013", "2022")
 
 
 def correction(data):
-    Path("tasmax_pr_1950-2100.nc").symlink_to(data / "stations/canesm2_hist_rcp85_canada.nc")
-    Path("stations.nc").symlink_to(data / "stations/ahccd_canada.nc")
+    Path("CanESM2_1950-2100.nc").symlink_to(data / "stations/canesm2_hist_rcp85_canada.nc")
+    Path("ahccd_1950-2013.nc").symlink_to(data / "stations/ahccd_canada.nc")
 
 
 def climate_change(data):

@@ -108,7 +108,8 @@ def records():
     since(1995, fields).to_netcdf("reanalysis.nc")
     since(1995, rain).to_netcdf("analysis.nc")
     gauges.to_netcdf("stations.nc")
-    since(1995, stations[["t2m_max", "tp"]]).to_netcdf("tasmax_pr_1950-2100.nc")
+    since(1995, stations[["t2m_max", "tp"]]).to_netcdf("CanESM2_1950-2100.nc")
+    gauges.to_netcdf("ahccd_1950-2013.nc")
     since(2027, stations).isel(time=slice(3)).to_netcdf("forecast.nc")
     for name, year in {"historical": 1995, "ssp245": 2071, "ssp585": 2071}.items():
         since(year, fields[["msl", "t", "q"]]).to_netcdf(f"{name}.nc")
