@@ -126,14 +126,9 @@ def ghcn(downloads):
     SP000008027.csv, SP000008181.csv, SP000008202.csv, SP000008215.csv, SP000008280.csv and
     SP000008410.csv
     """
-    units = {"PRCP": "0.1 mm", "TMAX": "0.1 degC", "TMIN": "0.1 degC"}
-    table = pd.concat(pd.read_csv(downloads / f"{name}.csv", dtype=str) for name in GHCN_STATIONS)
-    table = table[table["DATE"].between("1979-01-01", "2012-12-31")].reset_index(drop=True)
-    for name in units:  # the second flag marks a value that failed one of NOAA's checks
-        failed = table[f"{name}_ATTRIBUTES"].str.match(r"[^,]*,[A-Z]", na=False)
-        table[name] = table[name].astype(float).mask(failed)
-    place = ["STATION", "DATE", "LATITUDE", "LONGITUDE", "ELEVATION"]
-    yield "stations/gsn_iberia_1979_2012.nc", xd.read_stations(table[[*place, *units]], units=units)
+    stations = xd.read_stations([downloads / f"{name}.csv" for name in GHCN_STATIONS])
+    wanted = stations[["tp", "t2m_max", "t2m_min"]].sel(time=slice("1979", "2012"))
+    yield "stations/gsn_iberia_1979_2012.nc", wanted
 
 
 def eobs(downloads):

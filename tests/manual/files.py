@@ -68,8 +68,7 @@ def cyclones():
     storm = {"sid": b"2023129N08091", "name": b"MOCHA", "track_type": b"main"}
     best = {k: (("storm", "date_time"), np.full((1, len(stamps)), v)) for k, v in fixes.items()}
     best |= {k: ("storm", [v]) for k, v in storm.items()}
-    for part in ("ALL", "last3years"):
-        xr.Dataset(best).to_netcdf(f"IBTrACS.{part}.v04r01.nc")
+    xr.Dataset(best).to_netcdf("IBTrACS.ALL.v04r01.nc")
 
 
 def large_data():
@@ -152,8 +151,9 @@ def reading():
     tables = {
         "gauges.csv": "date,Imola\n2023-05-16,90\n2023-05-17,40",
         "sites.csv": "station,lat,lon\nImola,44.35,11.71",
-        "USW00094728.csv": "STATION,DATE,LATITUDE,LONGITUDE,PRCP,TMAX,TMIN\n"
-        "USW00094728,2023-05-16,40.8,-74.0,25,250,120\nUSW00094728,2023-05-17,40.8,-74.0,0,200,90",
+        "USW00094728.csv": "STATION,DATE,LATITUDE,LONGITUDE,PRCP,PRCP_ATTRIBUTES\n"
+        'USW00094728,2023-05-16,40.8,-74.0,"   25",",,W"\n'
+        'USW00094728,2023-05-17,40.8,-74.0,"    0",",,W"',
     }
     for name, text in tables.items():
         Path(name).write_text(text)

@@ -115,7 +115,7 @@ def test_ghcn(tmp_path, prepared):
     for k, name in enumerate(prepare.GHCN_STATIONS):
         rows = [
             f'"{name}","{day}","4{k}.5","-4.0","700.0","A PLACE, SP","   25","{flags}",,,'
-            '"  105",",,E",,'
+            '"  105",",,E","  -12",",,E"'
             for day, flags in days.items()
         ]
         (tmp_path / f"{name}.csv").write_text("\n".join([header.replace(" ", ","), *rows]))
