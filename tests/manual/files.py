@@ -151,9 +151,9 @@ def reading():
     tables = {
         "gauges.csv": "date,Imola\n2023-05-16,90\n2023-05-17,40",
         "sites.csv": "station,lat,lon\nImola,44.35,11.71",
-        "USW00094728.csv": "STATION,DATE,LATITUDE,LONGITUDE,PRCP,PRCP_ATTRIBUTES\n"
-        'USW00094728,2023-05-16,40.8,-74.0,"   25",",,W"\n'
-        'USW00094728,2023-05-17,40.8,-74.0,"    0",",,W"',
+        "USW00094728.csv": "STATION,DATE,LATITUDE,LONGITUDE,ELEVATION,NAME,PRCP,PRCP_ATTRIBUTES\n"
+        'USW00094728,2023-05-16,40.8,-74.0,42.7,NEW YORK,"   25",",,W"\n'
+        'USW00094728,2023-05-17,40.8,-74.0,42.7,NEW YORK,"    0",",,W"',
     }
     for name, text in tables.items():
         Path(name).write_text(text)
