@@ -151,7 +151,8 @@ def test_a_degenerate_cell_is_missing_with_a_reason():
     values = pareto_rain(0.1, (3650, 1, 5))
     values[:, 0, 1], values[400:, 0, 2], values[:, 0, 3] = np.nan, np.nan, 0
     values[:, 0, 4] = 7 * (np.arange(3650) % 200 == 0)
-    fit = xd.return_levels(series(values), [0.01, 10])
+    with pytest.warns(UserWarning, match="missing at 3 of 5 points.*1 with under ten events"):
+        fit = xd.return_levels(series(values), [0.01, 10])
     meanings = np.array(fit["tp_status"].attrs["flag_meanings"].split())
     assert meanings[fit["tp_status"][0]].tolist() == [
         "fitted",

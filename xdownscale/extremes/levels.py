@@ -1,5 +1,6 @@
 """The ``return_levels`` verb and its reverse."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -27,14 +28,13 @@ from xdownscale.ops.series import time_series
 from xdownscale.ops.standardize import standard_dataset
 
 Threshold = float | str | xr.DataArray
-_STATUS = (
-    "fitted",
-    "no_data",
-    "under_two_years",
-    "under_ten_peaks",
-    "no_likelihood_maximum",
-    "under_ten_years_for_a_trend",
-)
+_REMEDIES = {  # for each status of a point that has data but no levels
+    "under_two_years": "with under two years of data",
+    "under_ten_peaks": "with under ten events, which a lower quantile= or threshold= would raise",
+    "no_likelihood_maximum": "whose events fit no tail, which a lower quantile= may mend",
+    "under_ten_years_for_a_trend": "with under ten whole years, which at= needs",
+}
+_STATUS = ("fitted", "no_data", *_REMEDIES)
 _FITTED = {  # long name and units, in which {} stands for the variable's own
     "threshold": ("threshold", "{}"),
     "scale": ("generalised Pareto scale", "{}"),
@@ -148,8 +148,9 @@ def return_levels(
             table = by_rows(partial(fit.run, None), variable, limit, sign, columns, check)
         else:
             require_within_reach(dates.values, line.year)
+            check = partial(_check_fitted, name)
             tables = [
-                by_rows(partial(fit.run, year), variable, limit, sign, columns)
+                by_rows(partial(fit.run, year), variable, limit, sign, columns, check)
                 for year in dates.values.flat
             ]
             table = xr.Variable.concat(tables, "year") if dates.ndim else tables[0]
@@ -164,7 +165,20 @@ def return_levels(
     return result if dates is None else result.assign_coords(year=dates)
 
 
+def _check_fitted(name: object, table: Array) -> None:
+    """Warn of the points that have data but no levels."""
+    status = table[:, [*_FITTED].index("status")]
+    counts = {fault: np.count_nonzero(status == _STATUS.index(fault)) for fault in _REMEDIES}
+    if found := [f"{count} {_REMEDIES[fault]}" for fault, count in counts.items() if count]:
+        warnings.warn(
+            f"The levels of {name!r} are missing at {sum(counts.values())} of {status.size} "
+            f"points: {'; '.join(found)}. See {name}_status.",
+            stacklevel=2,
+        )
+
+
 def _check_steady(name: object, points: int, sign: int, units: str, table: Array) -> None:
+    _check_fitted(name, table)
     status, trend, p = (table[:, [*_FITTED].index(key)] for key in ("status", "trend", "trend_p"))
     warn_of_trend(name, sign * trend[status == 0], p[status == 0], points, units)
 
