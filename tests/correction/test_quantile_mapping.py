@@ -89,6 +89,7 @@ def test_wet_day_frequency_is_the_observed_one(simulated_wet, decimals, group, e
     assert abs((result >= 0.1).mean() - (observed >= 0.1).mean()) < error
 
 
+@pytest.mark.filterwarnings("ignore:The simulation runs from")
 def test_2080_does_not_depend_on_the_slice():
     days = 365 * 95
     run = series(normal(0, 280, 2, days) + np.linspace(0, 6, days), start="2006", calendar="noleap")
@@ -140,6 +141,7 @@ def test_dates_fall_in_the_same_group_in_every_year_and_calendar():
 
 
 @pytest.mark.parametrize("group", ["smooth", "month", "season", "31D"])
+@pytest.mark.filterwarnings("ignore:The simulation runs from")
 def test_a_dry_360_day_model_fits_standard_observations_of_another_length(group):
     values = rain(0, 0.2, 2, (360 * 6, 2, 2))
     values[:, 0, 0] = 0

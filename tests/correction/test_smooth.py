@@ -139,3 +139,47 @@ def test_days_without_snow_stay_without():
     run, observed = at_sites("prsn", time, snow), at_sites("prsn", time, 2 * snow)
     result = xd.correct(run, xd.QuantileMapping().fit(run, observed))
     assert (result.values[run.values == 0] < 1e-6).mean() > 0.95
+
+
+def hourly(time, amplitude, seed):
+    """Temperatures at two sites, and their daily cycle. It is twice as strong in July."""
+    strength = amplitude * (1 - np.cos(2 * np.pi * (time.day_of_year.values - 15) / 365) / 3)
+    cycle = np.array([[1], [0.5]]) * strength * np.cos((time.hour.values - 15) * np.pi / 12)
+    noise = np.random.default_rng(seed).normal(0, 1, cycle.shape)
+    return at_sites("t2m", time, 283 + cycle + noise), 283 + cycle.T
+
+
+@pytest.mark.parametrize("chunks", [None, {"time": 3000, "station": 1}])
+def test_a_daily_cycle_that_is_too_weak_is_corrected_in_each_season(chunks, tmp_path):
+    time, finer = (xr.date_range("2001", "2006-12-31T23", freq=step) for step in ("6h", "3h"))
+    run, observed, expected = hourly(time, 2, 0)[0], hourly(finer, 5, 1)[0], hourly(time, 5, 0)[1]
+    run = run.chunk(chunks) if chunks else run
+    xd.QuantileMapping().fit(run, observed).save(tmp_path / "model")
+    corrected = xd.correct(run, tmp_path / "model")
+    assert bool(corrected.chunks) == bool(chunks)
+    errors = corrected.values - expected
+    assert errors.std() < 1.1  # that of the weather is 1
+    for month in (1, 7):
+        for hour in (0, 6, 12, 18):
+            assert np.abs(errors[(time.month == month) & (time.hour == hour)].mean(0)).max() < 0.3
+
+
+def warming(first, years):
+    time = days(first, years)[0]
+    weather = np.random.default_rng(first).normal(0, 1, (1, time.size))
+    return at_sites("t2m", time, 283 + 0.05 * (time.year - 2000) + weather)
+
+
+@pytest.mark.parametrize(("observed_years", "error"), [(64, 0.15), (56, 0.6)])
+def test_a_scenarios_warming_is_not_taken_for_a_bias(observed_years, error):
+    """The run has no bias. With few years in common, or none, each gives its nearest ten."""
+    run = warming(2006, 95)
+    model = xd.QuantileMapping().fit(run, warming(1950, observed_years))
+    assert model.provenance["years"] == {"t2m": [2006, 2015]}
+    assert abs((xd.correct(run, model).values - run.values).mean()) < error
+
+
+def test_records_that_lie_far_apart_are_fitted_with_a_warning():
+    with pytest.warns(UserWarning, match="2071 to 2075.*1990 to 1994.*historical run") as caught:
+        xd.QuantileMapping().fit(warming(2071, 5), warming(1990, 5))
+    assert caught[0].filename == __file__

@@ -124,9 +124,10 @@ class Corrector(Model):
             )
         run, truth = run.drop_vars("elevation", errors="ignore"), match_points(truth, run)
         with self._fitting():
-            self._parameters = {
-                name: self._learn_variable(run[name], truth[name]) for name in names
-            }
+            learned = {}
+            for name in names:
+                learned[name] = self._learn_variable(run[name], truth[name])
+            self._parameters = learned
             self._after_fit()
         return self
 

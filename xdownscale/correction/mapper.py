@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
@@ -151,31 +151,19 @@ class Mapper:
     ) -> tuple[xr.Variable, xr.Variable]:
         """The quantiles and the means. Ties are ordered by ``noise``, if there is any."""
         members = [np.flatnonzero(reach[dates.day]) for reach in self.seasons.reach]
-        shape = (len(levels), self.nodes + 1)  # the mean is carried as one more node
+        sizes = {"group": len(levels), "node": self.nodes + 1}  # the mean is one more node
 
-        def tabulate(values: Array) -> Array:
-            series = values.reshape(-1, values.shape[-1])
-            table = np.empty((len(series), *shape), values.dtype)
-            for rows in row_blocks(len(series), max(index.size for index in members)):
-                samples = [columns(series[rows], index) for index in members]
-                means = np.stack([curves.mean(sample) for sample in samples], axis=1)
-                self._deseasonalize(samples, [dates.day[index] for index in members], means)
-                for group, (sample, index) in enumerate(zip(samples, members, strict=True)):
-                    sample = sample if noise is None else curves.untied(sample, noise[index])
-                    table[rows, group, :-1] = _quantiles(sample, levels[group])
-                table[rows, :, -1] = means
-            return table.reshape(values.shape[:-1] + shape)
+        def tabulate(series: Array) -> Array:
+            samples = [columns(series, index) for index in members]
+            table = np.empty((len(series), *sizes.values()), series.dtype)
+            table[..., -1] = means = np.stack([curves.mean(sample) for sample in samples], axis=1)
+            self._deseasonalize(samples, [dates.day[index] for index in members], means)
+            for group, (sample, index) in enumerate(zip(samples, members, strict=True)):
+                sample = sample if noise is None else curves.untied(sample, noise[index])
+                table[:, group, :-1] = _quantiles(sample, levels[group])
+            return table
 
-        table = xr.apply_ufunc(
-            tabulate,
-            whole_series(data),
-            input_core_dims=[[SAMPLE]],
-            output_core_dims=[TABLE_DIMS],
-            dask="parallelized",
-            output_dtypes=[float_type(data)],
-            dask_gufunc_kwargs={"output_sizes": dict(zip(TABLE_DIMS, shape, strict=True))},
-            keep_attrs=False,
-        ).compute()
+        table = reduce_series(tabulate, data, sizes, float_type(data))
         return table[..., :-1].copy(), table[..., -1].copy()
 
     def _deseasonalize(self, samples: list[Array], days: list[Array], means: Array) -> None:
@@ -202,31 +190,11 @@ class Mapper:
         """Map ``data``, whose points are those of ``tables``. Other dimensions are kept."""
         kernel = self._kernel(dates, periods, tables["probability"].values)
         fitted = [tables[name].variable for name in Tables._fields if name in tables]
-        core = [[dim for dim in TABLE_DIMS if dim in table.dims] for table in fitted]
 
-        def run(values: Array, *arrays: Array) -> Array:
-            series = values.reshape(-1, values.shape[-1])
-            shape = arrays[0].shape[:-2]
-            flat = [array.reshape(-1, *array.shape[len(shape) :]) for array in arrays]
-            places = np.arange(len(flat[0])).reshape(shape)
-            points = np.broadcast_to(places, values.shape[:-1]).ravel()
-            result = np.empty_like(series)
-            for rows in row_blocks(len(series), series.shape[1] // 24):
-                kernel(series[rows], result[rows], Tables(*(a[points[rows]] for a in flat)))
-            return result.reshape(values.shape)
+        def run(series: Array, result: Array, *arrays: Array) -> None:
+            kernel(series, result, Tables(*arrays))
 
-        data = whole_series(data)
-        if is_lazy(data.data):
-            fitted = [x.chunk({d: data.chunksizes.get(d, -1) for d in x.dims}) for x in fitted]
-        return xr.apply_ufunc(
-            run,
-            data,
-            *fitted,
-            input_core_dims=[[SAMPLE], *core],
-            output_core_dims=[[SAMPLE]],
-            dask="parallelized",
-            output_dtypes=[data.dtype],
-        ).transpose(*data.dims)
+        return map_series(run, data, fitted, TABLE_DIMS)
 
     def _kernel(self, dates: Dates, periods: list[Period], levels: Array) -> Kernel:
         """The function that maps some rows of a series into the same rows of the result."""
@@ -271,7 +239,65 @@ class Mapper:
         return Curve(now, target, slope, least)
 
 
-def row_blocks(rows: int, width: int) -> Iterator[slice]:
+def map_series(
+    kernel: Callable[..., None], data: xr.Variable, tables: list[xr.Variable], dims: tuple[str, ...]
+) -> xr.Variable:
+    """Have ``kernel(series, result, *tables)`` fill the result, a few whole series at a time.
+
+    It gets arrays with a row for each series. The tables lie on the data's points and on ``dims``,
+    all of which the first has. The result is lazy if the data is.
+    """
+
+    def run(values: Array, *arrays: Array) -> Array:
+        series = values.reshape(-1, values.shape[-1])
+        shape = arrays[0].shape[: -len(dims)]
+        flat = [array.reshape(-1, *array.shape[len(shape) :]) for array in arrays]
+        places = np.arange(len(flat[0])).reshape(shape)
+        points = np.broadcast_to(places, values.shape[:-1]).ravel()
+        result = np.empty_like(series)
+        for rows in _row_blocks(len(series), series.shape[1] // 24):
+            kernel(series[rows], result[rows], *(array[points[rows]] for array in flat))
+        return result.reshape(values.shape)
+
+    data = whole_series(data)
+    if is_lazy(data.data):
+        tables = [x.chunk({d: data.chunksizes.get(d, -1) for d in x.dims}) for x in tables]
+    return xr.apply_ufunc(
+        run,
+        data,
+        *tables,
+        input_core_dims=[[SAMPLE], *([d for d in dims if d in x.dims] for x in tables)],
+        output_core_dims=[[SAMPLE]],
+        dask="parallelized",
+        output_dtypes=[data.dtype],
+    ).transpose(*data.dims)
+
+
+def reduce_series(
+    function: Callable[[Array], Array], data: xr.Variable, sizes: dict[str, int], dtype: Any
+) -> xr.Variable:
+    """A table of these ``sizes`` for each series, from a ``function`` of a few at a time."""
+
+    def run(values: Array) -> Array:
+        series = values.reshape(-1, values.shape[-1])
+        table = np.empty((len(series), *sizes.values()), dtype)
+        for rows in _row_blocks(len(series), series.shape[1] // 12):
+            table[rows] = function(series[rows])
+        return table.reshape(*values.shape[:-1], *sizes.values())
+
+    return xr.apply_ufunc(
+        run,
+        whole_series(data),
+        input_core_dims=[[SAMPLE]],
+        output_core_dims=[list(sizes)],
+        dask="parallelized",
+        output_dtypes=[dtype],
+        dask_gufunc_kwargs={"output_sizes": sizes},
+        keep_attrs=False,
+    ).compute()
+
+
+def _row_blocks(rows: int, width: int) -> Iterator[slice]:
     """A few rows at a time, for arrays of about this ``width``."""
     step = max(1, _CACHED // max(width, curves.NODES))
     return (slice(first, first + step) for first in range(0, rows, step))

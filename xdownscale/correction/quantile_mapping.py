@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from xdownscale._support import Array
 from xdownscale.correction import curves
 from xdownscale.correction.base import SAMPLE_DIMS, Corrector, physical_bounds
+from xdownscale.correction.daily_cycle import daily_bias, hour_of, interval_ends, without_daily_bias
 from xdownscale.correction.mapper import MONTH_OF_DAY, TABLE_DIMS, Mapper, Seasons
 from xdownscale.correction.smooth import SmoothMapper
 from xdownscale.errors import (
@@ -27,16 +29,17 @@ from xdownscale.ops.series import SAMPLE, samples, unsampled
 METHODS, KINDS = ("qdm", "eqm"), ("additive", "multiplicative")
 _STATUS = ("fitted", "no_data", "too_short", "simulation_dry")
 _SIDES = ("simulated", "observed")
-_COMMON_YEARS = 10
+_LEAST_YEARS = 10  # that a fit takes from each record, unless one lies within the other
+_NORMAL_YEARS = 30  # that it takes from records which lie further apart than that
 
 
 class QuantileMapping(Corrector):
     """Bias correction by quantiles, for stations and grids in any calendar.
 
-    The two records of a fit need not share a calendar, a length or the day-to-day weather. If they
-    have ten years or more in common, or one lies within the other, only the common years are used,
-    so that a trend is not taken for a bias. Members are pooled in the fit, and corrected
-    one by one.
+    The two records of a fit need not share a calendar, a length or the day-to-day weather. Only the
+    years that they have in common are used, so that a trend is not taken for a bias. If those are
+    under ten, each record gives the ten that are nearest to the other's. Members are pooled in the
+    fit, and corrected one by one.
 
     Parameters
     ----------
@@ -46,6 +49,7 @@ class QuantileMapping(Corrector):
     group
         ``"smooth"`` blends the mappings of the two nearest months, so that there are no steps, and
         with ``"qdm"`` also keeps the simulated change in each season's mean temperature and rain.
+        It corrects the daily cycle of temperatures that are given at several hours of the day.
         The others give the published methods as they are, with one mapping for each ``"month"``,
         ``"season"`` or ``"year"``, or for a moving window such as ``"31D"``.
     years
@@ -99,14 +103,21 @@ class QuantileMapping(Corrector):
 
     def learn(self, simulated: xr.DataArray, observed: xr.DataArray) -> xr.Dataset:
         pair = (samples(_on_calendar(side), SAMPLE_DIMS) for side in (simulated, observed))
-        sides, dates = _common_years(*pair)
+        sides, dates = _nearest_years(*pair)
         spec, traits = FieldSpec.of(simulated), {}
         if self.group == "smooth":
             traits["anomalies"] = bool(np.isinf(physical_bounds(observed, spec)).all())
             # Stamps in the middle of February move by a day in leap years.
             traits["monthly"] = bool(np.bincount(MONTH_OF_DAY[np.unique(dates[0].day)]).max() <= 2)
         mapper = self._mapper(spec, simulated.name, traits)
-        tables = mapper.learn(sides[0], dates[0], sides[1], dates[1])
+        tables = xr.Dataset()
+        if traits.get("anomalies") and spec.quantity.diurnal and mapper.wet is None:
+            dates = [interval_ends(simulated, dates[0]), interval_ends(observed, dates[1])]
+            if (hours := np.intersect1d(*map(hour_of, dates))).size > 1:
+                sides, dates = _selected(sides, dates, [np.isin(hour_of(x), hours) for x in dates])
+                tables["daily_bias"] = bias = daily_bias(sides[0], dates[0], sides[1], dates[1])
+                sides[0] = without_daily_bias(sides[0], dates[0], bias)
+        tables.update(mapper.learn(sides[0], dates[0], sides[1], dates[1]))
         if _unfitted(tables).all():
             raise IntervalError(
                 f"No point has {curves.MIN_VALUES} values of {simulated.name!r} in any group, in "
@@ -142,7 +153,11 @@ class QuantileMapping(Corrector):
                 "then select.",
                 stacklevel=3,
             )
-        mapped = mapper.apply(flat.variable, dates, parameters, periods)
+        values = flat.variable
+        if "daily_bias" in parameters:
+            bias = parameters.variables["daily_bias"]
+            values = without_daily_bias(values, interval_ends(data, dates), bias)
+        mapped = mapper.apply(values, dates, parameters, periods)
         return xr.DataArray(unsampled(mapped, data))
 
     def _mapper(self, spec: FieldSpec, name: object, traits: Mapping[str, bool]) -> Mapper:
@@ -241,14 +256,31 @@ def _unfitted(tables: xr.Dataset) -> xr.Variable:
     return (simulated + observed).isnull()
 
 
-def _common_years(*pair: xr.DataArray) -> tuple[list[xr.Variable], list[Dates]]:
-    """The values and the dates of both records, in the years that they share if those suffice."""
+def _nearest_years(*pair: xr.DataArray) -> tuple[list[xr.Variable], list[Dates]]:
+    """The values and the dates of both records, in the years that are nearest to the other's."""
     sides, dates = [side.variable for side in pair], [Dates.of(side[SAMPLE]) for side in pair]
     years = [np.unique(side.year) for side in dates]
-    common = np.intersect1d(years[0], years[1])
-    if common.size >= min(_COMMON_YEARS, *map(len, years)):
-        for number, held in enumerate(years):
-            if held.size > common.size:
-                keep = np.isin(dates[number].year, common)
-                sides[number], dates[number] = sides[number][{SAMPLE: keep}], dates[number][keep]
-    return sides, dates
+    apart = np.abs(years[0][:, None] - years[1])
+    count = common = np.count_nonzero(apart == 0)
+    if apart.min() > _LEAST_YEARS:
+        count = _NORMAL_YEARS
+        spans = [f"{held[0]} to {held[-1]}" for held in years]
+        warnings.warn(
+            f"The simulation runs from {spans[0]} and the observations from {spans[1]}, so any "
+            "change of climate between them is taken for a bias, and removed. Fit on the model's "
+            "historical run, and then correct this one.",
+            stacklevel=5,
+        )
+    elif common < min(apart.shape):
+        count = max(common, _LEAST_YEARS)
+    nearest = [held[np.argsort(apart.min(1 - i), kind="stable")] for i, held in enumerate(years)]
+    masks = [np.isin(x.year, held[:count]) for x, held in zip(dates, nearest, strict=True)]
+    return _selected(sides, dates, masks)
+
+
+def _selected(
+    sides: list[xr.Variable], dates: list[Dates], masks: list[Array]
+) -> tuple[list[xr.Variable], list[Dates]]:
+    """The values and the dates of both records, at the times that ``masks`` keep."""
+    values = [x if keep.all() else x[{SAMPLE: keep}] for x, keep in zip(sides, masks, strict=True)]
+    return values, [x[keep] for x, keep in zip(dates, masks, strict=True)]
