@@ -14,6 +14,7 @@ extensions = [
     "sphinx_gallery.gen_gallery",
 ]
 html_theme, html_title = "furo", project
+html_theme_options = {"light_css_variables": {"code-font-size": "73%"}}  # 100 columns then fit
 exclude_patterns = ["_build", "gallery/*.ipynb"]
 nb_execution_mode, nb_execution_timeout, nb_execution_raise_on_error = "force", 300, True
 nb_execution_in_temp = True
