@@ -5,7 +5,6 @@ Whatever several statistics need is worked out once per block, so they share one
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,7 @@ from xdownscale._support import Array
 from xdownscale.fields.directions import components, direction
 from xdownscale.verification.reducers import OverRegions, Reducer
 
-_FEW_MEMBERS = 32  # up to which a sorting network is quicker than np.sort
+_FEW_MEMBERS = 32  # up to which sorting whole fields is quicker than np.sort
 
 
 @dataclass(frozen=True)
@@ -119,12 +118,9 @@ class Block:
             ordered = np.moveaxis(self.members, 0, -1).copy()
             ordered.sort(axis=-1)
             return np.moveaxis(ordered, -1, 0)
-        fields, spare = list(self.members.copy()), np.empty(self.truth.shape, self.members.dtype)
-        for low, high in _sorting_network(self.size):
-            np.minimum(fields[low], fields[high], out=spare)
-            np.maximum(fields[low], fields[high], out=fields[high])
-            fields[low], spare = spare, fields[low]
-        return np.array(fields)
+        return np.array(
+            _merge_sort(list(self.members.copy()), [np.empty(self.truth.shape, self.members.dtype)])
+        )
 
     def quantile(self, level: float) -> Array:
         """The forecast's quantile, linear between the members or the quantiles that it has."""
@@ -153,14 +149,26 @@ class Block:
         return self.mask(values - mean), mean.astype(np.float64)
 
 
-@cache
-def _sorting_network(size: int) -> list[tuple[int, int]]:
-    """The pairs that Batcher's odd-even merge sort puts in order, one after another."""
-    pairs = []
-    for power in range((size - 1).bit_length()):
-        run = 2**power  # the length of the sorted runs that are being merged
-        for gap in (run >> halvings for halvings in range(power + 1)):
-            for start in range(gap % run, size - gap, 2 * gap):
-                lows = range(start, min(start + gap, size - gap))
-                pairs += [(i, i + gap) for i in lows if i // (2 * run) == (i + gap) // (2 * run)]
-    return pairs
+def _merge_sort(fields: list[Array], spare: list[Array]) -> list[Array]:
+    """Batcher's odd-even merge sort, at every point of the fields at once.
+
+    It overwrites the fields, and the one ``spare`` field, which changes hands at each step.
+    """
+
+    def in_order(a: Array, b: Array) -> list[Array]:
+        low, spare[0] = np.minimum(a, b, out=spare[0]), a
+        return [low, np.maximum(a, b, out=b)]
+
+    def merged(a: list[Array], b: list[Array]) -> list[Array]:
+        if not a or not b:
+            return a + b
+        if len(a) == len(b) == 1:
+            return in_order(*a, *b)
+        (first, *even), odd = merged(a[::2], b[::2]), merged(a[1::2], b[1::2])
+        pairs = [x for pair in zip(odd, even, strict=False) for x in in_order(*pair)]
+        return [first, *pairs, *odd[len(even) :], *even[len(odd) :]]
+
+    if len(fields) == 1:
+        return fields
+    half = len(fields) // 2
+    return merged(_merge_sort(fields[:half], spare), _merge_sort(fields[half:], spare))
