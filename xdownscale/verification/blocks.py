@@ -5,6 +5,7 @@ Whatever several statistics need is worked out once per block, so they share one
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -41,8 +42,8 @@ class Mask:
     def __init__(self, valid: Array, reducer: Reducer) -> None:
         self.valid, self.reducer = valid, reducer
         self.complete = bool(valid.all())
-        self.weight, self.count = reducer.tally(valid)
-        self._bits: dict[int, Array] = {}
+        self.packed = reducer.packed([valid])
+        self.weight, self.count = reducer.tally(self.packed[0])
 
     def __call__(self, x: Array) -> Array:
         """``x`` with zero, or False, in place of the other samples."""
@@ -51,10 +52,8 @@ class Mask:
         if x.dtype == bool:
             return x & self.valid
         # Clearing the bits takes no branch: on a ragged mask it is far quicker than np.where.
-        if x.itemsize not in self._bits:
-            self._bits[x.itemsize] = np.negative(self.valid.view(np.int8)).astype(f"i{x.itemsize}")
-        bits = self._bits[x.itemsize]
-        return (x.view(bits.dtype) & bits).view(x.dtype)
+        ones = np.negative(self.valid.view(np.int8))
+        return (x.view(f"i{x.itemsize}") & ones).view(x.dtype)
 
 
 class _once:
@@ -112,15 +111,16 @@ class Block:
     @_once
     def ordered(self) -> Array:
         """The members in rising order at each point."""
-        if self.size == 1:
-            return self.members
         if self.size > _FEW_MEMBERS:
             ordered = np.moveaxis(self.members, 0, -1).copy()
             ordered.sort(axis=-1)
             return np.moveaxis(ordered, -1, 0)
-        return np.array(
-            _merge_sort(list(self.members.copy()), [np.empty(self.truth.shape, self.members.dtype)])
-        )
+        fields, spare = list(self.members.copy()), np.empty(self.truth.shape, self.members.dtype)
+        for low, high in _sorting_network(range(self.size)):
+            np.minimum(fields[low], fields[high], out=spare)
+            np.maximum(fields[low], fields[high], out=fields[high])
+            fields[low], spare = spare, fields[low]
+        return np.array(fields)
 
     def quantile(self, level: float) -> Array:
         """The forecast's quantile, linear between the members or the quantiles that it has."""
@@ -149,26 +149,19 @@ class Block:
         return self.mask(values - mean), mean.astype(np.float64)
 
 
-def _merge_sort(fields: list[Array], spare: list[Array]) -> list[Array]:
-    """Batcher's odd-even merge sort, at every point of the fields at once.
+@cache
+def _sorting_network(places: range) -> list[tuple[int, int]]:
+    """The pairs that Batcher's odd-even merge sort puts in order, one after another."""
+    if len(places) == 1:
+        return []
+    first, second = places[: len(places) // 2], places[len(places) // 2 :]
+    return _sorting_network(first) + _sorting_network(second) + _merging(first, second)
 
-    It overwrites the fields, and the one ``spare`` field, which changes hands at each step.
-    """
 
-    def in_order(a: Array, b: Array) -> list[Array]:
-        low, spare[0] = np.minimum(a, b, out=spare[0]), a
-        return [low, np.maximum(a, b, out=b)]
-
-    def merged(a: list[Array], b: list[Array]) -> list[Array]:
-        if not a or not b:
-            return a + b
-        if len(a) == len(b) == 1:
-            return in_order(*a, *b)
-        (first, *even), odd = merged(a[::2], b[::2]), merged(a[1::2], b[1::2])
-        pairs = [x for pair in zip(odd, even, strict=False) for x in in_order(*pair)]
-        return [first, *pairs, *odd[len(even) :], *even[len(odd) :]]
-
-    if len(fields) == 1:
-        return fields
-    half = len(fields) // 2
-    return merged(_merge_sort(fields[:half], spare), _merge_sort(fields[half:], spare))
+def _merging(first: range, second: range) -> list[tuple[int, int]]:
+    """The pairs that merge two sorted runs of places."""
+    if len(first) * len(second) <= 1:
+        return list(zip(first, second, strict=False))
+    both = [*first, *second]
+    alternate = _merging(first[::2], second[::2]) + _merging(first[1::2], second[1::2])
+    return alternate + list(zip(both[1::2], both[2::2], strict=False))

@@ -22,7 +22,7 @@ class Reducer:
         raise NotImplementedError
 
     def tally(self, valid: Array) -> tuple[Array, Array]:
-        """The weight of the ``valid`` samples, and their number."""
+        """The weight of the ``valid`` samples, which are `packed`, and their number."""
         raise NotImplementedError
 
     def packed(self, events: Iterable[Array]) -> Array:
@@ -78,13 +78,13 @@ class OverRows(Reducer):
     """
 
     def __init__(self, weights: Array, columns: int) -> None:
-        self._weights, self._cells = weights, weights.size * columns
+        self._weights, cells = weights, weights.size * columns
         # A word weighs as the row that it starts in. Where the next row starts inside it, the bits
         # from there on get the difference too.
-        self._word, bit = np.divmod(np.arange(columns, self._cells, columns), 64)
+        self._word, bit = np.divmod(np.arange(columns, cells, columns), 64)
         self._tail = np.uint64(2**64 - 1) << bit.astype(np.uint64)
         self._steps = np.diff(weights) * (bit > 0)
-        self._by_word = weights[np.arange(0, self._cells, 64) // columns]
+        self._by_word = weights[np.arange(0, cells, 64) // columns]
 
     def total(self, x: Array, y: Array | None = None) -> Array:
         x = self.packed([x])[0] if x.dtype == bool else x
@@ -97,8 +97,7 @@ class OverRows(Reducer):
         return sums[..., None, None]
 
     def tally(self, valid: Array) -> tuple[Array, Array]:
-        (words,) = self.packed([valid])
-        return self.total(words), np.bitwise_count(words).sum(axis=-1)[:, None, None]
+        return self.total(valid), np.bitwise_count(valid).sum(axis=-1)[:, None, None]
 
     def packed(self, events: Iterable[Array]) -> Array:
         flat = (one.reshape(*one.shape[:-2], -1) for one in events)

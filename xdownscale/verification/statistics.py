@@ -105,11 +105,10 @@ def agreeing(block: Block) -> Sums:
 @_as_statistic(3, "threshold")
 def contingency(block: Block) -> Sums:
     """Hits, misses and false alarms."""
-    valid = block.packed([block.mask.valid])
-    forecast, observed = (
-        block.packed(x >= threshold for threshold in block.along("threshold")) & valid
-        for x in (block.forecast, block.truth)
-    )
+    thresholds = block.along("threshold")
+    events = block.packed(x >= one for x in (block.forecast, block.truth) for one in thresholds)
+    events &= block.mask.packed
+    forecast, observed = events[: len(thresholds)], events[len(thresholds) :]
     hits = forecast & observed
     yield block.total(np.stack([hits, observed ^ hits, forecast ^ hits], axis=1))
 
@@ -210,7 +209,7 @@ def outcomes(block: Block) -> Sums:
     wanted = np.where(np.abs(wanted - wanted.round()) < 1e-9, wanted.round(), block.size + 1)
     for threshold in block.along("threshold"):
         votes = block.votes(block.members >= threshold)
-        valid, happened = block.packed([block.mask.valid, block.truth >= threshold])
+        valid, happened = block.mask.packed, block.packed([block.truth >= threshold])
         given = block.packed([votes == wanted.astype(votes.dtype)[:, None, None, None]])[0] & valid
         yield block.total(np.stack([given, given & happened], axis=1))
 

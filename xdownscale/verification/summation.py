@@ -177,7 +177,7 @@ class _Walk:
         for tile in [_ALL] if extent == "field" else self._tiles(samples // depth):
             rows, columns = self.fields.truth[..., *tile].shape[-2:]
             reducer = reducer_for(self.fields.weights_in(tile), columns)
-            step = max(1, samples // (rows * columns))
+            step = math.ceil(samples / (rows * columns))
             step = min(step, OverCases.MAX_CASES) if self.by_cell else step
             for cases in self.grouped if self.by_cell else [self.cases]:
                 for start in range(0, len(cases), step):
