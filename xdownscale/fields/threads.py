@@ -2,9 +2,9 @@
 
 import os
 import threading
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from itertools import islice
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
 Item, Result = TypeVar("Item"), TypeVar("Result")
@@ -18,15 +18,23 @@ def in_threads(
 
     The results come in order, and only a few are held at a time.
     """
-    threads, items = _thread_count(values), iter(items)
+    threads = _thread_count(values)
     if threads < 2:
         yield from map(function, items)
         return
-    with ThreadPoolExecutor(threads) as pool:
-        waiting = [pool.submit(function, item) for item in islice(items, 2 * threads)]
-        while waiting:
-            waiting += [pool.submit(function, item) for item in islice(items, 1)]
-            yield waiting.pop(0).result()
+    # The calling thread takes its share. If it only waited, the system would crowd the others
+    # onto the remaining cores, and take milliseconds to move one.
+    waiting: deque[Future[Result]] = deque()
+    with ThreadPoolExecutor(threads - 1) as pool:
+        for number, item in enumerate(items, 1):
+            if number % threads:
+                waiting.append(pool.submit(function, item))
+            else:
+                waiting.append(Future())
+                waiting[-1].set_result(function(item))
+            while waiting and (waiting[0].done() or len(waiting) > 2 * threads):
+                yield waiting.popleft().result()
+        yield from (future.result() for future in waiting)
 
 
 def _thread_count(values: int) -> int:
