@@ -1,6 +1,7 @@
 """The one table of quantities: their names, their units, and how each behaves.
 
-Code elsewhere asks a quantity how it behaves, and never what it is called.
+Code elsewhere asks a quantity how it behaves, and never what it is called. A *flat name* is that of
+a quantity on one pressure level, such as ``t850``.
 """
 
 import math
@@ -30,8 +31,9 @@ class Quantity:
     aliases
         Other names and CF standard names, in lower case, split by spaces.
     kept_names
-        Names such as CMIP's, under which a variable keeps its name and units. It has the
-        quantity's bounds, and ``derive`` reads it. One that is also an alias gives way to others.
+        Names such as CMIP's ``hurs``, which are not renamed or converted. Such a variable has the
+        quantity's bounds, and ``derive`` reads it. A name that is also an alias is renamed only
+        if no other variable holds the quantity.
     on_levels
         Whether it lies on pressure levels.
     statistic
@@ -315,8 +317,8 @@ def flat_name(quantity: str, level: float) -> str:
     return explicit if split_level(explicit) and not split_level(short) else short
 
 
-def standard_name(name: str) -> str:
-    """The standard or flat spelling of a name (``u10m`` is ``u10``); an unknown one as it is."""
+def standard_spelling(name: str) -> str:
+    """A name as the standard form spells it (``u10m`` is ``u10``); an unknown one as it is."""
     if flat := split_level(name):
         return flat_name(*flat)
     return identify(name) or identify(name, on_levels=True) or name

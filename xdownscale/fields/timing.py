@@ -1,4 +1,7 @@
-"""The time axis of a data set, and the intervals that can be laid along it."""
+"""Works out the intervals that a time axis allows: windows, months or running totals.
+
+Reading data ends by storing one such answer for each variable, which ``intervals`` then reads.
+"""
 
 import re
 from dataclasses import dataclass

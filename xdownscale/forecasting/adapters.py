@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from xdownscale.errors import InputError, ModelError
 from xdownscale.fields import times
-from xdownscale.fields.quantities import quantity_named, standard_name
+from xdownscale.fields.quantities import quantity_named, standard_spelling
 from xdownscale.forecasting.normalization import grid_of
 from xdownscale.forecasting.starts import last_states, positive_step
 from xdownscale.grids.grid import Grid
@@ -105,7 +105,7 @@ class TorchForecaster(Forecaster):
         if not hasattr(module, "state_dict"):
             raise ModelError(f"Expected a torch.nn.Module, not {module!r}. See FunctionForecaster.")
         names = [variables] if isinstance(variables, str) else variables
-        self.channels = tuple(map(standard_name, names))
+        self.channels = tuple(map(standard_spelling, names))
         means, stds = (np.asarray(x, np.float32).reshape(-1, 1, 1) for x in (means, stds))
         sizes = {len(means), len(stds)} - {1, len(self.channels)}
         if sizes or not (np.isfinite(means).all() and (stds > 0).all()) or past < 1:

@@ -15,7 +15,7 @@ from torch import Tensor
 from xdownscale.checks import require_counts, require_shares
 from xdownscale.errors import InputError, IntervalError, ModelError
 from xdownscale.fields import times
-from xdownscale.fields.quantities import identify, standard_name
+from xdownscale.fields.quantities import identify, standard_spelling
 from xdownscale.fields.spec import FieldSpec, require_compatible
 from xdownscale.forecasting import normalization
 from xdownscale.forecasting.fitting import Dynamics, Recipe, Rollout, fit_dynamics
@@ -108,7 +108,7 @@ class AFNOForecaster(NetworkModel, Forecaster):
                 "past of 1 or 2, an even width, and a perturbation of 0 or more."
             )
         named = [variables] if isinstance(variables, str) else variables
-        self.variables = None if named is None else [standard_name(n) for n in named]
+        self.variables = None if named is None else [standard_spelling(n) for n in named]
         self.past, self.patch, self.width, self.depth = past, patch, width, depth
         self.quantile, self.perturbation = quantile, perturbation
         self._seconds = None if step is None else times.duration(positive_step(step))

@@ -11,7 +11,7 @@ import xarray as xr
 
 from xdownscale.errors import GridError, IntervalError, ModelError
 from xdownscale.fields import intervals, times
-from xdownscale.fields.quantities import extremes_of, flat_name, quantity_named, standard_name
+from xdownscale.fields.quantities import extremes_of, flat_name, quantity_named, standard_spelling
 from xdownscale.fields.spec import FieldSpec
 from xdownscale.fields.units import GRAVITY
 from xdownscale.forecasting.normalization import grid_of
@@ -49,7 +49,7 @@ def _channel(label: str) -> _Channel:
     if name == "z":
         return _Channel("elevation", 1 / GRAVITY)
     level = re.fullmatch(r"([uvtzqr])(\d+)", name)  # bare digits are hPa, and heights end in "m"
-    theirs, name = name, flat_name(level[1], int(level[2])) if level else standard_name(name)
+    theirs, name = name, flat_name(level[1], int(level[2])) if level else standard_spelling(name)
     if quantity_named(name).is_amount:
         if theirs not in _AMOUNTS or statistic in ("minimum", "maximum"):
             return _Channel(label)

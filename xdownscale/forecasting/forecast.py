@@ -14,7 +14,7 @@ from xdownscale.errors import InputError, MissingVariableError, ModelError
 from xdownscale.fields import times
 from xdownscale.fields.containers import Data, as_dataset
 from xdownscale.fields.conventions import verb_result
-from xdownscale.fields.quantities import extremes_of, standard_name
+from xdownscale.fields.quantities import extremes_of, standard_spelling
 from xdownscale.forecasting.results import Results
 from xdownscale.forecasting.starts import Starts
 from xdownscale.grids.regions import Region
@@ -142,7 +142,7 @@ def _wanted(
         defaults = tuple(name for name in DEFAULT_VARIABLES if offered is None or name in offered)
         return offered if offered and set(defaults) <= {"elevation"} else defaults
     given = [variables] if isinstance(variables, str) else variables
-    names = tuple(dict.fromkeys(standard_name(str(name)) for name in given))
+    names = tuple(dict.fromkeys(standard_spelling(str(name)) for name in given))
     if set(names) <= {"elevation"} or (offered is None and "all" in names):
         raise InputError(
             f"variables={variables!r} does not say what {model.name} is to forecast. Name the "

@@ -16,7 +16,7 @@ from xdownscale.errors import GridError, IntervalError, UnitsError
 from xdownscale.fields import intervals, times, units
 from xdownscale.fields.containers import along_too
 from xdownscale.fields.intervals import intervals_held
-from xdownscale.fields.quantities import QUANTITIES, identify, quantity_named, standard_name
+from xdownscale.fields.quantities import QUANTITIES, identify, quantity_named, standard_spelling
 from xdownscale.fields.spec import is_difference
 from xdownscale.fields.times import DAY, HOUR
 from xdownscale.fields.timing import time_bounds
@@ -51,7 +51,7 @@ def records(parts: list[xr.Dataset]) -> list[xr.Dataset]:
 
 
 def _is_rate(name: Hashable, part: xr.Dataset) -> bool:
-    quantity = quantity_named(standard_name(str(name)))
+    quantity = quantity_named(standard_spelling(str(name)))
     if quantity.is_amount and (stated := part.variables[name].attrs.get("units")):
         with suppress(UnitsError):
             return not units.conversion_between(str(stated), quantity.units)

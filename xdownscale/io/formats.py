@@ -88,7 +88,7 @@ def contents(folder: Path) -> list[Path]:
 
 
 @contextmanager
-def reading(path: Path) -> Iterator[None]:
+def naming_damage(path: Path) -> Iterator[None]:
     """Word any back end's failure to read ``path`` as our error."""
     try:
         yield
@@ -103,7 +103,7 @@ def reading(path: Path) -> Iterator[None]:
 
 def unzip(path: Path) -> Path:
     """Unpack an archive to a temporary folder."""
-    with reading(path), zipfile.ZipFile(path) as archive:
+    with naming_damage(path), zipfile.ZipFile(path) as archive:
         _require_room(sum(member.file_size for member in archive.infolist()), path)
         folder = _scratch_folder()
         for member in archive.infolist():  # GDAL finds a file's companions only in one case
@@ -117,7 +117,7 @@ def unzip(path: Path) -> Path:
 def _decompress(path: Path, kind: str) -> Path:
     """A plain copy of a compressed file, as DWD's, MRMS's and CHIRPS's are."""
     plain = _scratch_folder() / path.stem
-    with reading(path), _DECOMPRESSORS[kind](path) as source, plain.open("wb") as copy:
+    with naming_damage(path), _DECOMPRESSORS[kind](path) as source, plain.open("wb") as copy:
         while block := source.read(1 << 24):
             _require_room(len(block), path)
             copy.write(block)
@@ -141,7 +141,7 @@ def _scratch_folder() -> Path:
 
 def open_file(path: Path, kind: str, group: str | None) -> xr.Dataset:
     """One file as its back end gives it."""
-    with reading(path):
+    with naming_damage(path):
         if kind == "raster":
             require("rioxarray", "geo")
             data = xr.open_dataset(path, engine="rasterio", cache=False)
@@ -236,7 +236,7 @@ def lazily(data: xr.Dataset, path: Path, group: str | None) -> xr.Dataset:
             meta=np.empty((0,) * variable.ndim, variable.dtype),
         )
         arrays[key] = variable.copy(deep=False, data=values)
-    with reading(path):
+    with naming_damage(path):
         return rest.compute().assign(arrays)
 
 
@@ -248,5 +248,5 @@ class _StoredArray:
         self.shape, self.ndim, self.dtype = variable.shape, variable.ndim, variable.dtype
 
     def __getitem__(self, index: Any) -> Array:
-        with reading(self.path):
+        with naming_damage(self.path):
             return self.variable[index].values

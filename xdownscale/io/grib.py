@@ -22,7 +22,7 @@ from xdownscale.checks import require_memory
 from xdownscale.errors import IntervalError
 from xdownscale.fields import times
 from xdownscale.fields.intervals import interval_coords
-from xdownscale.fields.quantities import QUANTITIES, standard_name
+from xdownscale.fields.quantities import QUANTITIES, standard_spelling
 from xdownscale.io.combining import unit_factors
 from xdownscale.io.formats import CHUNK_VALUES
 from xdownscale.io.grib_grids import GribGrid, read_grid
@@ -86,7 +86,10 @@ def _scan(path: Path, seen: dict[Any, Any]) -> list[_Message]:
 
 
 def _one_span(messages: list[_Message]) -> list[_Message]:
-    """GFS gives rain both since the start and in buckets. Keep buckets unless they leave gaps."""
+    """One period for each step, where a file has several, as the GFS has for rain.
+
+    The shortest are kept, unless they leave gaps between the steps; then the longest are.
+    """
     starts: dict[tuple[int, int], set[int]] = defaultdict(set)
     for message in messages:
         starts[message.field.init, message.field.end].add(message.field.start)
@@ -195,7 +198,7 @@ def _require_same(one: _Message, other: _Message) -> None:
         f"{field.name!r} occurs twice for {np.datetime64(field.init + field.end, 's')}, with "
         f"different values, in {one.path} and {other.path}."
     )
-    if standard_name(field.name) in QUANTITIES or one.path != other.path:
+    if standard_spelling(field.name) in QUANTITIES or one.path != other.path:
         raise IntervalError(f"{problem} Open only one of the two.")
     warnings.warn(f"{problem} The first is kept.", stacklevel=2)
 

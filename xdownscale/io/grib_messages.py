@@ -10,7 +10,7 @@ import numpy as np
 
 from xdownscale._support import Array, require
 from xdownscale.errors import InputError
-from xdownscale.io.formats import reading
+from xdownscale.io.formats import naming_damage
 
 #: The offset of a message in its file, the number of a field in it (NCEP packs u with v), and the
 #: bytes that the field would take as a message of its own.
@@ -89,7 +89,7 @@ class GribKeys:
 def grib_fields(path: Path, offset: int = 0) -> Iterator[Iterator[tuple[Place, GribKeys]]]:
     """The fields of a file from a byte on. Each one's keys can be read until the next is taken."""
     eccodes = require("eccodes", "grib")
-    with _LOCK, reading(path), path.open("rb") as file:
+    with _LOCK, naming_damage(path), path.open("rb") as file:
         file.seek(offset)
         eccodes.codes_grib_multi_support_on()
         fields = _each_field(file, eccodes)
@@ -118,7 +118,7 @@ def _each_field(file: IO[bytes], eccodes: Any) -> Any:
 def grib_field(path: Path, place: Place) -> Iterator[GribKeys]:
     """The keys of the field at a place that :func:`grib_fields` gave."""
     eccodes = require("eccodes", "grib")
-    with _LOCK, reading(path), path.open("rb", buffering=0) as file:
+    with _LOCK, naming_damage(path), path.open("rb", buffering=0) as file:
         file.seek(place[0])
         content = file.read(place[2])
         if is_one_message(content):
@@ -149,7 +149,7 @@ def require_whole_grib(path: Path) -> None:
     ranges takes from the next message.
     """
     eccodes = require("eccodes", "grib")
-    with _LOCK, reading(path), path.open("rb") as file:
+    with _LOCK, naming_damage(path), path.open("rb") as file:
         spans = list(eccodes.codes_extract_offsets_sizes(str(path), eccodes.CODES_PRODUCT_GRIB))
         sizes, end = {size for _, size in spans}, 0
         for offset, size in [*spans, (path.stat().st_size, 0)]:

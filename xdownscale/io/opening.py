@@ -10,7 +10,7 @@ import xarray as xr
 from xdownscale.errors import GridError, InputError, IntervalError, MissingVariableError, choices
 from xdownscale.fields import times
 from xdownscale.fields.conventions import add_cf_metadata
-from xdownscale.fields.quantities import is_on_levels, quantity_of, standard_name
+from xdownscale.fields.quantities import is_on_levels, quantity_of, standard_spelling
 from xdownscale.fields.times import Duration
 from xdownscale.io import combining, formats
 from xdownscale.io.grib import open_grib
@@ -72,7 +72,7 @@ def open_dataset(
     """
     names = dict(names or {})
     asked = [variables] if isinstance(variables, str) else variables
-    only = None if asked is None else tuple(quantity_of(standard_name(name)) for name in asked)
+    only = None if asked is None else tuple(quantity_of(standard_spelling(name)) for name in asked)
     parts = _open_parts(paths, group, only, names, init_time, dated=dates is not None)
     if dates is not None:
         parts = [arrange(_undated_series(parts), names, None, dates)]
@@ -135,7 +135,7 @@ def _open_parts(
 
 def _may_be_wanted(only: tuple[str, ...] | None, names: Mapping[str, str], name: str) -> bool:
     """Whether to lay out a GRIB variable. What is not wanted need not fit with the rest."""
-    return only is None or name in names or quantity_of(standard_name(name)) in only
+    return only is None or name in names or quantity_of(standard_spelling(name)) in only
 
 
 def _undated_series(parts: list[xr.Dataset]) -> xr.Dataset:

@@ -18,7 +18,7 @@ from xdownscale.fields.quantities import (
     identify,
     quantity_named,
     quantity_of,
-    standard_name,
+    standard_spelling,
 )
 from xdownscale.fields.times import Duration
 from xdownscale.fields.units import conversion, parse, value_in
@@ -159,13 +159,13 @@ def _labelled(
     stated = dict(units) if isinstance(units, Mapping) else {}
     stated = {spelt.get(key(name), name): unit for name, unit in stated.items()}
     for heading in spelt.values():
-        quantity = quantity_named(standard_name(names.get(heading, heading)))
+        quantity = quantity_named(standard_spelling(names.get(heading, heading)))
         if quantity.name in QUANTITIES:
             unit = stated.get(heading, data[heading].attrs.get("units"))
             if heading in names or not _rules_out(unit, quantity):
                 continue
             new = f"{heading}_column"
-        elif heading in names and quantity_of(standard_name(heading)) not in QUANTITIES:
+        elif heading in names and quantity_of(standard_spelling(heading)) not in QUANTITIES:
             continue
         else:
             new = names.pop(heading, heading)

@@ -10,7 +10,7 @@ from xdownscale.fields import intervals, marks, times
 from xdownscale.fields import units as unit_table
 from xdownscale.fields.containers import Data, updated
 from xdownscale.fields.conventions import verb_result
-from xdownscale.fields.quantities import QUANTITIES, identify, quantity_named, standard_name
+from xdownscale.fields.quantities import QUANTITIES, identify, quantity_named, standard_spelling
 from xdownscale.fields.spec import is_difference
 from xdownscale.ops.standardize import standard_dataset
 from xdownscale.ops.values import rescaled
@@ -170,7 +170,7 @@ def as_fitted(data: xr.Dataset, units: Mapping[str, str | None]) -> xr.Dataset:
     A model may have been fitted before its quantity had a standard form: to ``fg10`` in km/h, say.
     """
     for name, stored in units.items():
-        ours = name if name in data else standard_name(name)
+        ours = name if name in data else standard_spelling(name)
         if ours not in data.data_vars or ours not in QUANTITIES:
             continue
         if stored and stored != data.variables[ours].attrs.get("units"):

@@ -16,7 +16,7 @@ from xdownscale.fields.atmosphere import SOLAR_CONSTANT, solar_days, sunshine
 from xdownscale.fields.containers import as_dataset, float_type
 from xdownscale.fields.conventions import add_cf_metadata
 from xdownscale.fields.coverage import coverage_attrs, coverage_name, coverage_of
-from xdownscale.fields.quantities import Quantity, extremes_of, quantity_named, standard_name
+from xdownscale.fields.quantities import Quantity, extremes_of, quantity_named, standard_spelling
 from xdownscale.fields.spec import CALIBRATED, FieldSpec, is_difference
 from xdownscale.fields.times import DAY, HOUR
 from xdownscale.ops import formulae
@@ -103,7 +103,9 @@ def derive(data: xr.Dataset | xr.DataArray, names: str | Iterable[str]) -> xr.Da
     >>> xd.derive(wind, "si10").si10.item()
     5.0
     """
-    wanted = [standard_name(str(name)) for name in ([names] if isinstance(names, str) else names)]
+    wanted = [
+        standard_spelling(str(name)) for name in ([names] if isinstance(names, str) else names)
+    ]
     dataset = standard_dataset(data)
     for name, variable in as_dataset(data).data_vars.variables.items():
         stated = intervals.stated_statistic(variable.attrs) == "point"

@@ -23,7 +23,7 @@ def is_inferred(attrs: dict[Any, Any]) -> bool:
 
 
 def stated_attrs(label: str, variable: xr.Variable, allowed: Differences) -> dict[str, str]:
-    """The attributes that a difference keeps, where its labels say that it is one."""
+    """The attributes that mark a variable as a difference, if its labels say so; else none."""
     if not is_inferred(variable.attrs):
         return DIFFERENCE_ATTRS if is_difference(variable.attrs) else {}
     if marks.is_recomputed(variable):  # it may have been added to its base again
@@ -39,7 +39,7 @@ def stated_attrs(label: str, variable: xr.Variable, allowed: Differences) -> dic
 
 
 def may_be_difference(variable: xr.Variable, quantity: Quantity, allowed: Differences) -> bool:
-    """Whether the labels leave room for a difference, should the values need it."""
+    """Whether a variable may be taken for a difference, if its values are otherwise impossible."""
     ours = marks.has_standard_attrs(variable.attrs, quantity.name)
     if allowed == "stated" or not (ours or (allowed == "any" and not variable.encoding)):
         return False

@@ -12,6 +12,7 @@ from xdownscale.fields.times import DAY, Duration
 from xdownscale.fields.timing import UNKNOWN, Offsets, Timing, read_accumulation
 from xdownscale.ops import amounts
 from xdownscale.ops.accumulation_detection import remaining_reading
+from xdownscale.ops.stale_intervals import combined_over_time, summed_since_reading
 from xdownscale.providers import generic
 from xdownscale.providers.dispatch import readings_of
 from xdownscale.providers.readings import DeliveredField
@@ -37,7 +38,7 @@ class IntervalReader:
             interval = timing.from_option(self.accumulation)
         elif (own := self._recorded(name, field)) is not None:
             interval, fall = own, "warn"
-            # Our own totals never run on, though a missing one may lie in its neighbour's interval.
+            # Our own amounts are never running totals, even where two intervals begin together.
             if _is_ours(field):
                 fall = ""
         elif marks.INTERVAL in field.attrs:
@@ -92,10 +93,10 @@ class IntervalReader:
         if timing.axis == "time" and not timing.data.variables["time"].encoding:  # new stamps
             # Totals may be sums or means. A rate is a mean, but of the hours before or after?
             return field.is_total or timing.least_gap < DAY
-        return field.is_total and marks.summed_since_reading(field.variable, timing, interval)
+        return field.is_total and summed_since_reading(field.variable, timing, interval)
 
     def _was_resampled(self, field: DeliveredField) -> bool:
-        """Whether instants were computed anew on other times. Most have no interval to lose."""
+        """Whether a verb's instants were resampled, as shown by other variables' lost intervals."""
         changed = marks.STANDARD in field.attrs and marks.is_recomputed(field.variable)
         return changed and marks.has_lost_intervals(self.timing.data)
 
@@ -114,7 +115,7 @@ class IntervalReader:
         if interval is None:
             return None
         start = timing.data.variables[keys[0]]
-        stale = marks.combined_over_time(field.variable, start, timing, interval)
+        stale = combined_over_time(field.variable, start, timing, interval)
         return UNKNOWN if stale else interval
 
     def field(

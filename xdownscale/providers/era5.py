@@ -86,7 +86,7 @@ def _daily_statistics(data: xr.Dataset) -> xr.Dataset:
     axis = next((key for key in ("valid_time", "time") if key in data.coords), None)
     if axis is None or "time_shift" not in (stamps := data.variables[axis]).attrs:
         return data
-    gaps = np.diff(np.unique(times.seconds(stamps)))
+    gaps = times.spacings(times.seconds(stamps))
     start = -pd.Timedelta(stamps.attrs["time_shift"]).total_seconds()
     data = data.copy()
     coords: dict[str, xr.Variable] = {}

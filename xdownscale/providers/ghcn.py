@@ -15,10 +15,8 @@ def labelled_cells(cells: pd.DataFrame) -> pd.DataFrame:
         return cells
     if not cells["PRCP"].str.fullmatch(r"-?\d*").all():
         return cells
-    sound = {  # the flags are of measurement, quality and source
-        name: cells[name].mask(cells[f"{name}_ATTRIBUTES"].str.match(r"[^,]*,\w"), "")
-        for name in cells
-        if f"{name}_ATTRIBUTES" in cells
-    }
+    flags = {name: f"{name}_ATTRIBUTES" for name in cells if f"{name}_ATTRIBUTES" in cells}
+    failed = r"[^,]*,\w"  # the flags are of measurement, quality and source
+    sound = {name: cells[name].mask(cells[flags[name]].str.match(failed), "") for name in flags}
     headings = {name: f"{name} ({units})" for name, units in _UNITS.items()}
-    return cells.assign(**sound).rename(columns=headings)
+    return cells.assign(**sound).drop(columns=[*flags.values()]).rename(columns=headings)

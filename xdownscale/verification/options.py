@@ -10,7 +10,7 @@ import numpy as np
 import xarray as xr
 
 from xdownscale.errors import InputError, MissingVariableError, choices
-from xdownscale.fields.quantities import standard_name
+from xdownscale.fields.quantities import standard_spelling
 from xdownscale.fields.spec import FieldSpec
 from xdownscale.ops.events import neighbourhood_width, require_window_memory, threshold_value
 from xdownscale.ops.space import Space
@@ -187,7 +187,7 @@ def _thresholds(thresholds: Any, specs: Mapping[str, FieldSpec]) -> dict[str, li
         thresholds = dict.fromkeys(specs, thresholds)
     result = {}
     for key, values in thresholds.items():
-        name = key if key in specs else standard_name(str(key))
+        name = key if key in specs else standard_spelling(str(key))
         if name not in specs:
             raise MissingVariableError(
                 f"thresholds= names {key!r}, which is not in both the forecast and the truth. "

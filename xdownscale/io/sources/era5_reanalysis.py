@@ -14,7 +14,6 @@ from xdownscale.errors import DownloadError, InputError, IntervalError, MissingE
 from xdownscale.fields import times
 from xdownscale.fields.atmosphere import relative_humidity
 from xdownscale.fields.conventions import add_cf_metadata
-from xdownscale.fields.intervals import interval_coords
 from xdownscale.fields.quantities import QUANTITIES, quantity_named, quantity_of, split_level
 from xdownscale.fields.times import DAY, HOUR, Duration, Seconds
 from xdownscale.grids.regions import Region
@@ -25,7 +24,6 @@ from xdownscale.models import transfers
 from xdownscale.models.downloads import cache_folder, cached, is_url
 from xdownscale.ops.crop import as_slice, cut
 from xdownscale.ops.standardize import standard_dataset
-from xdownscale.ops.windows import Windows
 
 ARCO = (
     "https://storage.googleapis.com/gcp-public-data-arco-era5/ar/full_37-1h-0p25deg-chunk-1.zarr-v3"
@@ -101,7 +99,7 @@ def era5(
         )
     stamps = _wanted_times(time, length)
     hours = np.unique(stamps[:, None] - np.arange(0, length, HOUR))
-    amounts = [name for name in names if quantity_named(name).is_amount]
+    amounts = [name for name in names if quantity_named(name).is_amount]  # only rain is offered
     fixed = [name for name in names if name == "elevation"]
     wanted = [
         ([name for name in names if name in _NAMES and name not in amounts + fixed], stamps),
@@ -123,7 +121,7 @@ def era5(
     for held, paths in files.items():
         data = open_dataset(paths, accumulation="1h")
         if list(held) == amounts:
-            data = _totals(data, amounts, stamps, length)
+            data = fetching.in_steps(data, amounts[0], stamps, length)
         elif list(held) != fixed:
             data = data.isel(time=as_slice(np.searchsorted(times.seconds(data["time"]), stamps)))
         parts.append(data if box is None else cut(data, box))
@@ -176,17 +174,6 @@ def _check_batch(names: Sequence[str], stamps: Seconds, file: Path) -> None:
         if gaps.any():
             when = stamps[np.argmax(gaps.values)].astype("M8[s]")
             raise ValueError(f"it has no {quantity} for {when}")
-
-
-def _totals(hourly: xr.Dataset, names: Sequence[str], stamps: Seconds, length: int) -> xr.Dataset:
-    held = times.seconds(hourly["time"])
-    windows = Windows((held - HOUR, held), (stamps - length, stamps))
-    time = xr.Variable("time", times.dates(stamps, hourly["time"]))
-    result = hourly.drop_dims("time").assign_coords(time=time)
-    for name in names:
-        result = result.assign_coords(interval_coords(name, time, -length, 0))
-        result[name] = windows.combine(hourly[name].variable, "time", "sum")
-    return result
 
 
 class _Store:

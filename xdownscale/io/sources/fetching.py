@@ -1,4 +1,4 @@
-"""What the sources share: names in the cache, fetching several files at once, and options."""
+"""What the sources share: names in the cache, fetching several files at once, options and steps."""
 
 import hashlib
 import shutil
@@ -6,12 +6,19 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
+import numpy as np
+import xarray as xr
+
 from xdownscale._support import progress_bar
 from xdownscale.errors import InputError, MissingVariableError, TooLargeError, choices
-from xdownscale.fields.quantities import CHANNELS, standard_name
+from xdownscale.fields import intervals, times
+from xdownscale.fields.quantities import CHANNELS, standard_spelling
+from xdownscale.fields.times import Seconds
 from xdownscale.grids.regions import Region
 from xdownscale.grids.spacing import MARGIN
 from xdownscale.models.downloads import CACHE_VARIABLE, cache_folder, is_url
+from xdownscale.ops.crop import as_slice
+from xdownscale.ops.windows import Windows
 
 SPACING = 0.25  # degrees, of ERA5 and of the open forecasts
 CONNECTIONS = 8
@@ -65,7 +72,7 @@ def wanted_names(
 ) -> list[str]:
     """The standard or flat names of the ``variables`` option."""
     asked = [variables] if isinstance(variables, str) else variables
-    names = list(dict.fromkeys(map(standard_name, asked)))
+    names = list(dict.fromkeys(map(standard_spelling, asked)))
     for name in names or [""]:
         if not is_offered(name):
             raise MissingVariableError(
@@ -89,3 +96,16 @@ def cell_count(box: Region | None) -> int:
     """The number of cells of the 0.25 degree grid in a box, or on the globe."""
     box = box or Region(0, -90, 360 - SPACING, 90)
     return int(((box.east - box.west) / SPACING + 1) * ((box.north - box.south) / SPACING + 1))
+
+
+def in_steps(data: xr.Dataset, name: str, ends: Seconds, lengths: Any) -> xr.Dataset:
+    """A total or a maximum over the steps that were asked for, from those that were published.
+
+    ``ends`` are stamps of the data, and ``lengths`` the seconds that each step covers.
+    """
+    axis = str(times.time_axis(data))
+    stamps, (start, end) = times.seconds(data[axis]), intervals.offsets(data[name])
+    windows = Windows((stamps + start, stamps + end), (ends - lengths, ends))
+    result = data.isel({axis: as_slice(np.searchsorted(stamps, ends))})
+    result[name] = windows.combine(data.variables[name], axis, intervals.statistic(data[name]))
+    return result.assign_coords(intervals.interval_coords(name, result[axis], -lengths, 0))

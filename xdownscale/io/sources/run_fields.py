@@ -13,11 +13,11 @@ from xdownscale.fields.times import HOUR
 from xdownscale.grids.regions import Region
 from xdownscale.io import combining
 from xdownscale.io.grib import open_grib
+from xdownscale.io.sources.fetching import in_steps
 from xdownscale.io.sources.products import Product, RunField
 from xdownscale.ops.coordinates import with_valid_time
-from xdownscale.ops.crop import as_slice, cut
+from xdownscale.ops.crop import cut
 from xdownscale.ops.standardize import in_order, standard_dataset
-from xdownscale.ops.windows import Windows
 
 _AS_THE_FIRST: dict = {"coords": "minimal", "compat": "override", "join": "exact"}
 
@@ -36,20 +36,21 @@ def forecast_of(
     for name, halves in groups.items():
         parts = []
         for fields in halves.values():
-            part = _variable(product, name, [files[field] for field in fields], hours, box)
+            part = _variable(product, name, [files[field] for field in fields], box)
             if product.size and name != "elevation" and "member" not in part.dims:
                 part = part.expand_dims(member=[fields[0].member])
             parts.append(part)
         data = xr.concat(parts, "member", **_AS_THE_FIRST) if len(parts) > 1 else parts[0]
-        variables.append(_in_steps(data, name, hours))
+        if intervals.statistic(data[name]) != "point":
+            ends = np.array(hours) * HOUR
+            data = with_valid_time(in_steps(data, name, ends, np.diff(ends, prepend=0)))
+        variables.append(data)
     result = in_order(combining.merge(variables))
     by_member = {"member": 1} if "member" in result.dims else {}
     return result.assign({name: result.variables[name].chunk(by_member) for name in groups})
 
 
-def _variable(
-    product: Product, name: str, files: list[Path], hours: Sequence[int], box: Region | None
-) -> xr.Dataset:
+def _variable(product: Product, name: str, files: list[Path], box: Region | None) -> xr.Dataset:
     """One quantity in the standard form, at the steps that were fetched."""
     parts = open_grib(files, lambda _: True, None)
     if box is not None:
@@ -85,17 +86,3 @@ def _maxima(parts: list[xr.Dataset], name: str) -> xr.Dataset:
     joined.attrs = {"units": joined.attrs["units"], "cell_methods": f"time: maximum{sampled}"}
     periods = intervals.interval_coords(name, joined["lead_time"], -np.diff(leads, prepend=0), 0)
     return joined.to_dataset(name=name).assign_coords(periods)
-
-
-def _in_steps(data: xr.Dataset, name: str, hours: Sequence[int]) -> xr.Dataset:
-    """Totals and maxima over each of the wanted steps, from those over its parts."""
-    how = intervals.statistic(data[name])
-    if how == "point":
-        return data
-    leads, edges = times.seconds(data["lead_time"]), np.array([0, *hours]) * HOUR
-    start, end = intervals.offsets(data[name])
-    windows = Windows((leads + start, leads + end), (edges[:-1], edges[1:]))
-    result = data.isel(lead_time=as_slice(np.searchsorted(leads, edges[1:])))
-    result[name] = windows.combine(data.variables[name], "lead_time", how)
-    periods = intervals.interval_coords(name, result["lead_time"], -np.diff(edges), 0)
-    return with_valid_time(result.assign_coords(periods))
