@@ -143,7 +143,7 @@ def _join(parts: list[xr.Dataset]) -> xr.Dataset:
     """Concatenate along whichever of run, member, level and time the parts differ in."""
     if len(parts) == 1 or all(_is_static(parts[0], name) for name in parts[0].data_vars):
         return parts[0]
-    numbers = [part.variables["number"] for part in parts if "number" in part.coords]
+    numbers = [part["number"].values for part in parts if "number" in part.coords]
     if len({number.item() for number in numbers if number.size == 1}) > 1:
         parts = [part.rename(number="member") for part in parts]
     for dim in _ALONG:

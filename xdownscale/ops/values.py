@@ -19,6 +19,7 @@ _PACKING_NOISE = 0.5  # mm: less rain than zero by this much is rounding, more i
 _HOURS_RAIN = 1000  # mm, growing as the root of the time: over twice each world record
 _RUN = 1 << 17
 _KEPT = ("grid_mapping", "cell_methods", "comment", "history", "coarsened_by", "coarsened_step")
+_Rules = tuple[str, Any, Quantity, tuple[float, float], bool]  # as require_plausible takes them
 _MARKS = (CALIBRATED, ESTIMATE, HEIGHT_ADJUSTED)
 
 
@@ -102,15 +103,16 @@ def checked(
         if must_be_difference(sample, quantity, found, ours=ours) or (unread and low == 0):
             difference = INFERRED_DIFFERENCE_ATTRS
     stated = original.attrs.get("units") or quantity.units
-    rules = name, stated, quantity, (low, high), bool(difference)
+    rules: _Rules = name, stated, quantity, (low, high), bool(difference)
     kept = {key: original.attrs[key] for key in (*_KEPT, *_MARKS) if key in original.attrs}
-    data = (
-        _checked_later(values, rules) if lazy else require_plausible(*rules, extremes, values.data)
-    )
+    if lazy:
+        data = _checked_later(values, rules)
+    else:
+        data = require_plausible(*rules, extremes, values.data)
     return xr.Variable(values.dims, data, {**quantity.attrs, **kept, **difference})
 
 
-def _checked_later(values: xr.Variable, rules: tuple[Any, ...]) -> Any:
+def _checked_later(values: xr.Variable, rules: _Rules) -> Any:
     """A dask array that checks each chunk; the same array, if that was its last step already."""
     from dask.base import tokenize
 

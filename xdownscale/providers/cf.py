@@ -139,7 +139,8 @@ def _by_cell_methods(data: xr.Dataset) -> xr.Dataset:
     greatest hourly rate of a day keeps that of rain.
     """
     clocks = "|".join(["time", *(re.escape(str(key).lower()) for key in dated_dimensions(data))])
-    data, names = data.copy(), {}
+    data = data.copy()
+    names: dict[Hashable, str] = {}
     for name, field in data.data_vars.variables.items():
         attrs = field.attrs
         if marks.STANDARD in attrs or marks.INTERVAL in attrs:
