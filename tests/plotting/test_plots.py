@@ -215,6 +215,14 @@ def test_meteogram(truth):
         members.ews.plot.meteogram(lat=10.33, lon=-0.26)
 
 
+def test_meteogram_of_one_region_of_several():
+    data = field(np.multiply.outer([1, 2, 3], [[1, 10]] * 2))
+    boxes = {"west": (10, -0.1, 10.1, 0.1), "east": (10.1, -0.1, 10.2, 0.1)}
+    series = data.ews.aggregate(boxes)
+    drawn = lines(series.ews.plot.meteogram(region="east", truth=series))
+    np.testing.assert_allclose(drawn["truth"][::2, 1], [10, 20, 30], rtol=1e-5)
+
+
 def test_warning_maps_never_show_unknown_as_none():
     data = field([[[0, 100, 0]] * 2, [[0, np.nan, np.nan]] * 2])
     cells = rendered(xd.warn(data, RULE).ews.plot.warnings()).collections[0]

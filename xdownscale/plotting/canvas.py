@@ -1,5 +1,6 @@
 """Axes, text and colour scales that all figures share."""
 
+import textwrap
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -20,6 +21,7 @@ TRUTH, BASELINE, MISSING = "#111111", "#777777", "#d9d9d9"
 LEVEL_COLOURS = dict(
     zip(LEVELS, ("#a6a6a6", "#cfe8c4", "#ffe433", "#ff9419", "#d7191c"), strict=True)
 )
+_LABEL_WIDTH = 45  # characters beside a colour bar
 _RAIN_STEPS = np.array([0.1, 0.2, 0.5, 1, 2, 5, 10, 20, 30, 50, 75, 100, 150, 200, 300, 500, 1e3])
 _RAIN_COLOURS = ("#e4f4c3", "#9bd7b7", "#41b6c4", "#2171b5", "#253494", "#7a0177", "#1a0020")
 _CHANCE_COLOURS = ("#e6e1f2", "#9e9ac8", "#3f007d")
@@ -104,7 +106,9 @@ class Scale:
     def draw(self, figure: Any, **where: Any) -> None:
         """Add the colour bar, where ``ax=`` or ``cax=`` says."""
         mappable = mpl("cm").ScalarMappable(self.norm, self.cmap)
-        bar = figure.colorbar(mappable, label=text(self.label), **self.bar, **where)
+        bar = figure.colorbar(
+            mappable, label=text(textwrap.fill(self.label, _LABEL_WIDTH)), **self.bar, **where
+        )
         if self.names:
             bar.set_ticklabels(self.names)
 

@@ -10,7 +10,8 @@ import xarray as xr
 from xdownscale.errors import InputError, MissingVariableError, choices
 from xdownscale.fields import intervals, times
 from xdownscale.fields.containers import Data, as_dataset
-from xdownscale.fields.quantities import identify, quantity_named
+from xdownscale.fields.directions import components, direction, is_direction
+from xdownscale.fields.quantities import identify
 from xdownscale.grids import sphere
 from xdownscale.grids.grid import Grid, no_overlap
 from xdownscale.ops.space import Space, field_names, with_neighbours_adjacent, with_terrain
@@ -123,11 +124,10 @@ def central(field: xr.DataArray) -> tuple[xr.DataArray, str]:
 def _mean(field: xr.DataArray, dim: Hashable) -> xr.DataArray:
     """The mean along a dimension; of directions, that of their unit vectors."""
     mean = field.mean([dim], skipna=False, keep_attrs=True)
-    if not quantity_named(field.name).circular:
+    if not is_direction(field.name, field.attrs):
         return mean
-    angle: Any = np.radians(field)
-    east, north = (part(angle).mean([dim], skipna=False) for part in (np.sin, np.cos))
-    return mean.copy(data=np.degrees(np.arctan2(east.data, north.data)) % 360)
+    axis = field.get_axis_num(dim)
+    return mean.copy(data=direction(*(part.mean(axis) for part in components(field.data))))
 
 
 def snapshot(field: xr.DataArray) -> tuple[xr.DataArray, str]:

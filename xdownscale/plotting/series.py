@@ -139,7 +139,7 @@ def meteogram(
     ax.plot(x, np.median(members, axis=0), color=colour(0), label=name)
     if truth is not None:
         observed = selecting.one_field(truth, str(field.name))
-        own = {k: v for k, v in selection.items() if k in Space.of(observed).dims}
+        own = {k: v for k, v in selection.items() if k in (*Space.of(observed).dims, "region")}
         observed = _at(selecting.select(observed, own), *_position(field))
         seen = shown(selecting.only(match_times(observed, field), [axis]))[0]
         ax.plot(x, seen.values.repeat(repeats), color=TRUTH, linewidth=1.1, label="truth")
