@@ -361,3 +361,24 @@ def test_messages_that_cannot_be_followed_are_refused(tmp_path):
     path.write_bytes(path.read_bytes()[:500])
     with pytest.raises(errors.InputError, match=r"all\.xml is not a whole"):
         xd.to_cap(run("YR"), tmp_path, previous=tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("statistic", "later", "expected"),
+    [
+        (None, [30, 0, 0, 0], "..RRR."),  # 60 mm have fallen, and the last 30 are still to come
+        (None, [0, 0, 0, 0], "......"),
+        (None, [30, 0, 0, 200], "..RRRR"),
+        ("mean", [30, 0, 0, 0], "..RRR."),
+        ("max", [15, 0, 0, 0], "......"),
+    ],
+)
+def test_a_warning_under_way_stands_while_its_window_is_open(tmp_path, statistic, later, expected):
+    limit = {None: 90, "mean": 22, "max": 30}[statistic]
+    rule = xd.Rule("tp", above={"red": limit}, window="4h", statistic=statistic)
+    for start, amounts in ((0, [0, 60, 30, 0, 0, 0]), (2, later)):
+        data = field(np.multiply.outer(amounts, np.ones((2, 2))), start=hour(start + 1))
+        data = data.ews.standardize(init_time=hour(start), accumulation="1h")
+        warnings = xd.warn(data, rule, regions=REGIONS)
+        xd.to_cap(warnings, tmp_path, previous=tmp_path, sent=hour(start), **ISSUER)
+    assert shown(tmp_path, now=2)[2:] == expected[2:]

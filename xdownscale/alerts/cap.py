@@ -70,7 +70,8 @@ def to_cap(
     previous
         The folder or the files of the messages sent so far; usually ``path`` itself. A warning
         that has changed is then an update, one that has gone is an all-clear, and an unchanged one
-        is not sent again. A warning stands wherever the new run lacks the data to lower it.
+        is not sent again. A warning stands wherever the new run lacks the data to lower it,
+        as it does for a window that opened before the run began.
     sender
         Who issues the message, such as an e-mail address. ``"Actual"`` messages must have one.
     status
@@ -133,7 +134,7 @@ def to_cap(
     check_options(texts, response, parameters or {}, unknown=unknown)
 
     warnings = one_run(read_warnings(warnings))
-    topics, issued, init_time = _by_topic(warnings), _issue_time(sent), _init_time(warnings)
+    issued, init_time = _issue_time(sent), _init_time(warnings)
     start = pd.Timestamp(warnings["valid_from"].values.min())
     end = pd.Timestamp(warnings["valid_to"].values.max())
     if status == "Actual":
@@ -160,14 +161,14 @@ def to_cap(
         return CapMessage(identifier, sender, issued, status, references, infos)
 
     if single:
-        infos = [info for one, *_ in _changes(topics, [], writer, now, unknown) for info in one]
+        infos = [info for one, *_ in _changes(warnings, [], writer, now, unknown) for info in one]
         with atomic_path(target) as scratch:
             scratch.write_bytes(message(infos, [], []).to_xml())
         return [target]
     with opened(target) as written:
         earlier = read_messages([*message_files(previous, target), *written], sender, status)
         _require_newest(earlier.values(), issued, init_time if status == "Actual" else None)
-        changes = _changes(topics, earlier.values(), writer, now, unknown)
+        changes = _changes(warnings, earlier.values(), writer, now, unknown)
         written += add_messages(target, [message(*change) for change in changes])
         if feed is not None:
             listed = read_messages(message_files(target, target), sender, status)
@@ -177,7 +178,7 @@ def to_cap(
 
 
 def _changes(
-    topics: Mapping[_Topic, list[Spell]],
+    warnings: xr.Dataset,
     earlier: Iterable[CapMessage],
     writer: InfoWriter,
     now: pd.Timestamp,
@@ -202,9 +203,10 @@ def _changes(
                     "alone. Pass as previous= only messages that were written to a folder."
                 )
             in_force.setdefault((notice.place, notice.rule), []).append(message)
-    for topic, own in topics.items():
+    for topic, own in _by_topic(warnings).items():
         infos_of = partial(writer.infos, own[0])
-        for span in spans_to_send(own, in_force.get(topic, []), now, infos_of, unknown=unknown):
+        standing = in_force.get(topic, [])
+        for span in spans_to_send(warnings, own, standing, now, infos_of, unknown=unknown):
             yield infos_of(span), references_for(span, known, now), past.get(topic, [])
 
 

@@ -8,11 +8,16 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from xml.etree.ElementTree import Element
 
+import numpy as np
 import pandas as pd
+import xarray as xr
 
 from xdownscale.alerts.cap_messages import CapMessage, Notice, identifier_in
+from xdownscale.alerts.definitions import rule_of
 from xdownscale.alerts.levels import LEVELS, SEVERITIES, UNKNOWN
 from xdownscale.alerts.table import Spell
+
+_DRY = 0.1  # of the mildest threshold
 
 
 @dataclass
@@ -35,6 +40,7 @@ class Span:
 
 
 def spans_to_send(
+    warnings: xr.Dataset,
     spells: Sequence[Spell],
     in_force: Sequence[CapMessage],
     now: pd.Timestamp,
@@ -44,7 +50,7 @@ def spans_to_send(
 ) -> Iterator[Span]:
     """The spans that no message in force describes, and all-clears for what is left over."""
     left, changed = {message: message.notices[0] for message in in_force}, []
-    for span in _timeline(spells, in_force):
+    for span in _timeline(warnings, spells, in_force):
         if span.level == "none" or span.end <= now:
             continue
         silent = span.level == "unknown" and not unknown
@@ -99,7 +105,9 @@ def _says(
     return new is not None and new.details == old.details
 
 
-def _timeline(spells: Sequence[Spell], in_force: Sequence[CapMessage]) -> list[Span]:
+def _timeline(
+    warnings: xr.Dataset, spells: Sequence[Spell], in_force: Sequence[CapMessage]
+) -> list[Span]:
     """The new run's levels, and the earlier ones wherever the run cannot rule them out."""
     spans = [Span(x.row["level"], x.row["onset"], x.row["end"], x) for x in spells]
     if not in_force:
@@ -109,13 +117,15 @@ def _timeline(spells: Sequence[Spell], in_force: Sequence[CapMessage]) -> list[S
     earlier.sort(key=lambda span: -LEVELS.index(span.level))
     edges = {edge for span in (*spans, *earlier) for edge in (span.onset, span.end)}
     edges |= {pd.Timestamp(start) for spell in spells for start in spell.steps["valid_from"]}
+    opening, sighted = spans[0].onset, _first_sighted_step(warnings, spells[0])
     result: list[Span] = []
     for start, stop in pairwise(sorted(edges)):
         new, old = (
             next((span for span in side if span.onset <= start < span.end), None)
             for side in (spans, earlier)
         )
-        if (chosen := old if old and _stands(old, new, start) else new) is None:
+        blind = old is not None and old.onset < opening and start < sighted
+        if (chosen := old if old and _stands(old, new, start, blind=blind) else new) is None:
             continue
         if result and (result[-1].level, result[-1].end) == (chosen.level, start):
             result[-1].end = stop
@@ -125,12 +135,34 @@ def _timeline(spells: Sequence[Spell], in_force: Sequence[CapMessage]) -> list[S
     return result
 
 
-def _stands(old: Span, new: Span | None, time: pd.Timestamp) -> bool:
+def _first_sighted_step(warnings: xr.Dataset, first: Spell) -> pd.Timestamp:
+    """The time from which a run can lower a warning that began before the run did.
+
+    Until then the event may rest on a window that opened earlier, as when two thirds of a day's
+    rain have fallen. That does not hold for a window's worst value, nor once the rain has stopped.
+    """
+    opening, own = first.row["onset"], warnings.isel(first.at)
+    if "definition" not in own.coords:
+        return opening
+    rule = rule_of(own["definition"].item(), own["direction"].item(), "")[0]
+    if rule.window is None or rule.statistic == ("max" if rule.sign > 0 else "min"):
+        return opening
+    total = rule.statistic == "sum" or (rule.statistic is None and rule.quantity.is_amount)
+    trace = _DRY * np.fmax(np.fmin.reduce(own["threshold"].values), 0)
+    if total and rule.sign > 0 and first.steps["value"][0] <= trace:
+        return opening
+    step = first.steps["valid_to"][0] - first.steps["valid_from"][0]
+    return opening + rule.window - step
+
+
+def _stands(old: Span, new: Span | None, time: pd.Timestamp, *, blind: bool) -> bool:
     """Whether the run is silent at a time, or lacks the data to lower the level in force."""
     if new is None or not isinstance(new.source, Spell):
         return True
     if LEVELS.index(old.level) <= LEVELS.index(new.level):
         return False
+    if blind and old.level in SEVERITIES:
+        return True
     steps = new.source.steps
     step = steps["valid_from"].searchsorted(time.to_datetime64(), "right") - 1
     possible = steps.get("possible_level", steps["level"])[step]
