@@ -137,7 +137,7 @@ class ConditionalGAN(GridModel):
             ),
         ]
 
-    def learn_members(self, signal: Array, truth: Array, held: int) -> None:
+    def learn_members(self, signal: Array, paired: Array, held: int, truth: Array) -> None:
         if self.trace:
             member = self.head.decode(torch.tensor(signal), self.climate(torch.device("cpu")))
             self.parts["amounts"] = learn_amounts(member.numpy(), truth, self.trace)

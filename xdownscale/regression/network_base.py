@@ -115,9 +115,12 @@ class NetworkRegression(NetworkModel, Regression):
             if self.head.refines and not stage:
                 data.refine()
         # After a brief training, a pass over a long record would take longer than the training.
-        most = math.ceil(steps * self.schedule()[0] / 8)
+        past, held = (record.periods[period] for period in ("train", "validation"))
+        count = min(math.ceil(steps * self.schedule()[0] / 8), past.size)
+        some = past[np.linspace(0, past.size - 1, count).round().astype(int)]
         with seeded(options.seed):
-            self.learn_members(*data.signals(most), record.periods["validation"].size)
+            signal, paired = data.signals(np.append(some, held))
+        self.learn_members(signal, paired, held.size, record.values[np.append(past, held)])
         self.network.cpu()
         return xr.concat(histories, "step")
 
@@ -154,9 +157,9 @@ class NetworkRegression(NetworkModel, Regression):
         inputs = predictors.select(record.inputs)
         return predictors.scores(predictors.fields(inputs), Dates.of(predictors.dates(inputs)))
 
-    def learn_members(self, signal: Array, truth: Array, held: int) -> None:
-        """Learn the truth's scatter round the signal. The last ``held`` times are validation's."""
-        self.parts["scatter"] = learn_scatter(signal, truth, held, self.trace)
+    def learn_members(self, signal: Array, paired: Array, held: int, truth: Array) -> None:
+        """Learn what members need. The arguments are those of :func:`learn_scatter`."""
+        self.parts["scatter"] = learn_scatter(signal, paired, held, truth, self.trace)
 
     def _identity(self, climate: xr.Dataset, stage: int) -> str:
         """What a checkpoint must match: the settings, the parts, and the data's own ``climate``."""
@@ -292,18 +295,11 @@ class _BatchMaker:
         pairs = [(self.model.network[0](batch.x, batch.season), batch.truth) for batch in batches]
         return torch.cat([raw for raw, _ in pairs]), torch.cat([truth for _, truth in pairs])
 
-    def signals(self, most: int) -> tuple[Array, Array]:
-        """The head's signal and the truth, at the times of training and then of validation.
-
-        Only ``most`` of the training times, evenly spread, get a signal.
-        """
-        past, held = (self.record.periods[period] for period in ("train", "validation"))
-        some = past[np.linspace(0, past.size - 1, min(most, past.size)).round().astype(int)]
-        some, rows = np.append(some, held), np.append(past, held)
-        raw, truth = self._first_stage(some)
-        signal = np.full(self.record.values.shape, np.nan, np.float32)
-        signal[some] = self.model.head.signal(raw).where(truth.isfinite(), np.nan).cpu().numpy()
-        return signal[rows], self.record.values[rows]
+    def signals(self, rows: Array) -> tuple[Array, Array]:
+        """The head's signal and the truth at some times, with the same gaps."""
+        raw, truth = self._first_stage(rows)
+        signal = self.model.head.signal(raw).where(truth.isfinite(), np.nan)
+        return signal.cpu().numpy(), truth.cpu().numpy()
 
     def refine(self) -> None:
         """Keep the trained first stage's outputs, and let the head learn from them."""

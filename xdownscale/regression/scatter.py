@@ -19,7 +19,7 @@ _BLOCK = 1 << 18  # values drawn at a time
 
 def _table(values: Array, wet: Array | float = 1.0) -> Array:
     """Rarities and values, shaped (2, knot, site), for the highest share ``wet`` of each column."""
-    ordered = np.sort(values, axis=0)
+    ordered = np.sort(values.T.copy()).T  # sorting is quickest along rows
     count = np.maximum(np.isfinite(values).sum(axis=0), 1)
     first = -np.log(np.maximum(wet, 0.5 / count))
     span = np.maximum(np.log(count / _LEAST_ABOVE) - first, 0.5)
@@ -48,17 +48,19 @@ def _interpolate(x: Array, knots: Array, values: Array) -> Array:
     return low + share.clip(0, 1) * (values[index + 1, sites] - low)
 
 
-def _tables(signal: Array, truth: Array, trace: float, *, whole: bool) -> xr.Dataset:
-    """The tables of the truth's wet times, and of as much of the signal or the ``whole`` of it."""
-    wet = (truth >= trace).sum(axis=0) / np.maximum(np.isfinite(truth).sum(axis=0), 1)
-    signal = np.where(np.isnan(truth), np.nan, signal).reshape(-1, truth.shape[1])
-    tables = {"signal": _table(signal, 1.0 if whole else wet), "amount": _table(truth, wet)}
-    return xr.Dataset({name: (("column", "knot", "site"), x) for name, x in tables.items()})
+def _wet_share(truth: Array, trace: float) -> Array:
+    return (truth >= trace).sum(axis=0) / np.maximum(np.isfinite(truth).sum(axis=0), 1)
+
+
+def _tables(signal: Array, amount: Array) -> xr.Dataset:
+    dims = ("column", "knot", "site")
+    return xr.Dataset({"signal": (dims, signal), "amount": (dims, amount)})
 
 
 def learn_amounts(members: Array, truth: Array, trace: float) -> xr.Dataset:
-    """What :func:`as_observed` needs, from members and the truth on ([member,] time, site)."""
-    return _tables(members, truth, trace, whole=False)
+    """What :func:`as_observed` needs, from members and the truth, each on (sample, site)."""
+    wet = _wet_share(truth, trace)
+    return _tables(_table(members, wet), _table(truth, wet))
 
 
 def as_observed(members: Array, tables: xr.Dataset | None, trace: float) -> Array:
@@ -93,13 +95,14 @@ def _share(top: Array, bottom: Array) -> Array:
     return top / np.where(bottom > 0, bottom, np.inf)
 
 
-def learn_scatter(signal: Array, truth: Array, held: int, trace: float | None) -> xr.Dataset:
-    """What :class:`Scatter` needs, from a signal and the truth on (time, site).
+def learn_scatter(
+    signal: Array, paired: Array, held: int, truth: Array, trace: float | None
+) -> xr.Dataset:
+    """What :class:`Scatter` needs, from a signal and the truth ``paired`` with it: (time, site).
 
     The size and the patterns of the scatter come from the last ``held`` times, on which the network
-    was not trained. The signal must be missing where the truth is.
+    was not trained. The two must have the same gaps. Amounts of rain come from all of ``truth``.
     """
-    paired = np.where(np.isnan(signal), np.nan, truth)
     count = np.isfinite(paired[-held:]).sum(axis=0)
     if trace is None:
         (x, centre), (y, mean) = _centred(signal), _centred(paired)
@@ -110,7 +113,7 @@ def learn_scatter(signal: Array, truth: Array, held: int, trace: float | None) -
         errors = errors[-held:]
         size = np.sqrt(((errors**2).sum(axis=0) + 5 * usual) / (count + 5))
     else:
-        part = _tables(signal, truth, trace, whole=True)
+        part = _tables(_table(signal), _table(truth, _wet_share(truth, trace)))
         guess = _normal_scores(signal[-held:], part["signal"].values)
         seen, dry = _normal_scores(paired[-held:], part["amount"].values), paired[-held:] < trace
         x, y = _centred(guess)[0], _centred(np.where(dry, _mean_below(seen), seen))[0]

@@ -144,6 +144,7 @@ class SDSM(StationModel):
         shape = (_TRIAL_MEMBERS, *root.shape)
         amount = _amount(root + noise * rng.standard_normal(shape), factor, wet)
         members = amount * (rng.random(shape) < linear.probability(odds + shift))
+        members = np.where(np.isnan(truth), np.nan, members).reshape(-1, truth.shape[1])
         return learn_amounts(members, truth, wet).assign(shift=("site", shift))
 
     def _terms(self, batch: PredictorBatch) -> tuple[Array, Array, Array, Array]:
