@@ -70,14 +70,6 @@ def test_the_settings_of_pytorch_are_left_as_they_were():
     assert settings() == before
 
 
-def test_float32_is_kept_where_the_user_has_allowed_tf32(monkeypatch):
-    model, data = every_model.fitted("fourcastnet"), every_model.inputs()
-    expected = every_model.apply(model, data)
-    monkeypatch.setattr(torch.backends.cuda.matmul, "allow_tf32", True)
-    xr.testing.assert_equal(every_model.apply(model, data), expected)
-    assert torch.backends.cuda.matmul.allow_tf32
-
-
 @pytest.mark.parametrize("name", ["fourcastnet", "afno"])
 @pytest.mark.parametrize(("precision", "bits"), [("tf32", 10), ("bfloat16", 7), ("float16", 10)])
 def test_each_precision_is_off_by_its_own_rounding(name, precision, bits):

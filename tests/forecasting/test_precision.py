@@ -1,3 +1,5 @@
+import contextlib
+
 import numpy as np
 import pytest
 import torch
@@ -83,3 +85,15 @@ def test_a_model_without_a_network_refuses_it():
 def test_the_fastest_on_each_generation_of_gpu(generation, fastest, monkeypatch):
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: generation)
     assert devices.pick_precision("fastest", torch.device("cuda")) == fastest
+
+
+@pytest.mark.filterwarnings("ignore:.*(CUDA is not available|TF32)")
+def test_tf32_is_switched_off_again_after_an_error():
+    def settings():
+        return torch.backends.cuda.matmul.allow_tf32, torch.backends.cudnn.allow_tf32
+
+    before, products = settings(), torch.backends.cuda.matmul
+    with contextlib.suppress(KeyError), devices.arithmetic(torch.device("cuda"), "tf32"):
+        assert getattr(products, "fp32_precision", None) == "tf32" or products.allow_tf32
+        raise KeyError
+    assert settings() == before == (False, True)

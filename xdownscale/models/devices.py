@@ -3,7 +3,7 @@
 import threading
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any, Literal, cast, get_args
 
 import numpy as np
@@ -69,49 +69,33 @@ def precisions(device: "torch.device") -> list[Precision]:
     return ["float32", "bfloat16"] if device.type == "cpu" and has_bfloat16() else ["float32"]
 
 
+_ONE_AT_A_TIME = threading.RLock()
+
+
 @contextmanager
 def arithmetic(device: "torch.device", precision: Precision = "float32") -> Iterator[None]:
     """Inside the block, matrix products and convolutions are made in ``precision``.
 
     Float32 has to be asked for too: by default PyTorch's convolutions on a GPU keep 10 of its 23
-    bits, and a result would then depend on its batch.
+    bits, and a result would then depend on its batch. That setting is global, so threads take
+    turns. A user who has allowed TF32 in PyTorch's matrix products keeps it.
     """
     import torch
 
     half = {"bfloat16": torch.bfloat16, "float16": torch.float16}.get(precision)
-    with (
-        _float32_mode(device, tf32=precision == "tf32"),
-        torch.autocast(device.type, half, enabled=half is not None, cache_enabled=False),
-    ):
-        yield
-
-
-_ONE_AT_A_TIME = threading.RLock()
-
-
-@contextmanager
-def _float32_mode(device: "torch.device", *, tf32: bool) -> Iterator[None]:
-    """Whether a GPU rounds float32 to TF32. The setting is global, so threads take turns."""
-    import torch
-
-    if device.type != "cuda":
-        yield
-        return
-    cudnn: Any = torch.backends.cudnn
-    if hasattr(cudnn, "conv"):
-        name, value = "fp32_precision", cast(Any, "tf32" if tf32 else "ieee")
-    else:  # before PyTorch 2.9
-        name, value = "allow_tf32", tf32
-    owners = getattr(cudnn, "conv", cudnn), torch.backends.cuda.matmul
-    with _ONE_AT_A_TIME:
-        before = [getattr(owner, name) for owner in owners]
-        try:
-            for owner in owners:
+    with ExitStack() as stack:
+        if device.type == "cuda":
+            stack.enter_context(_ONE_AT_A_TIME)
+            cudnn, tf32 = torch.backends.cudnn, precision == "tf32"
+            name, value = "allow_tf32", cast(Any, tf32)
+            if hasattr(cudnn, "conv"):  # since PyTorch 2.9
+                name, value = "fp32_precision", "tf32" if tf32 else "ieee"
+            convolutions, products = getattr(cudnn, "conv", cudnn), torch.backends.cuda.matmul
+            for owner in (convolutions, products) if tf32 else (convolutions,):
+                stack.callback(setattr, owner, name, getattr(owner, name))
                 setattr(owner, name, value)
+        with torch.autocast(device.type, half, enabled=half is not None, cache_enabled=False):
             yield
-        finally:
-            for owner, setting in zip(owners, before, strict=True):
-                setattr(owner, name, setting)
 
 
 def to_numpy(values: "torch.Tensor", precision: Precision) -> np.ndarray:
