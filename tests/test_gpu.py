@@ -82,13 +82,6 @@ def test_each_precision_is_off_by_its_own_rounding(name, precision, bits):
     assert error < 8 * 2.0**-bits
 
 
-def test_a_forecast_makes_no_step_beyond_its_last():
-    model, passes = every_model.fit("fourcastnet", max_steps=1), []
-    model.backbone.register_forward_hook(lambda *_: passes.append(None))
-    xd.forecast(every_model.inputs()["globe"], 3, model=model)
-    assert len(passes) == 3
-
-
 @pytest.mark.parametrize(
     "options", [{}, {"members": 3, "seed": 0}, {"model": "eteps"}], ids=["best", "members", "eteps"]
 )

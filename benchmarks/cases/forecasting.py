@@ -76,7 +76,14 @@ def fourcastnet(setting, precision):
                 kept.append(x[0, 2].cpu())
         return kept
 
-    return dataclasses.replace(job, peers={"plain PyTorch": plainly})
+    def agrees(ours, theirs):
+        rows, columns = (np.rint(4 * x.values).astype(int) for x in (90 - ours.lat, ours.lon))
+        expected = theirs[0].float().numpy()[np.ix_(rows, columns)]
+        exact = (precision, setting.device) == ("float32", "cpu")  # a GPU's peer convolves in TF32
+        slack = (1e-4 if exact else 0.1) * expected.std()
+        np.testing.assert_allclose(ours["t2m"][0] - MEANS[2], expected, atol=slack)
+
+    return dataclasses.replace(job, peers={"plain PyTorch": plainly}, agrees=agrees)
 
 
 @case("forecast, FourCastNet, as a share of the chip's rate")

@@ -259,3 +259,11 @@ def test_a_saved_model_gives_the_same_forecast(model, state, tmp_path):
     assert loaded.provenance["files"]["backbone"] == "backbone.ckpt"
     with pytest.raises(ModelError, match="stray"):
         loaded.restore(model.state() | {"stray": np.zeros(1)})
+
+
+def test_working_a_step_ahead_as_on_a_gpu_changes_nothing(model, state, monkeypatch):
+    expected, passes = state.ews.forecast(3, model=model, members=2, seed=0), []
+    monkeypatch.setattr(torch.Tensor, "is_cuda", True)
+    with model.backbone.register_forward_hook(lambda *_: passes.append(None)):
+        xr.testing.assert_equal(state.ews.forecast(3, model=model, members=2, seed=0), expected)
+    assert len(passes) == 2 * 3

@@ -289,7 +289,7 @@ class AFNOForecaster(NetworkModel, Forecaster):
         return self.network
 
     def _set_up(self, data: xr.Dataset, rows: np.ndarray, seed: int) -> StateSeries:
-        """Settle all that depends on the data, from its training ``rows``."""
+        """Take the grid, step, fields and scales from the training ``rows``; build the network."""
         self._arrays = normalization.ordered_positions(data)
         grid, names = normalization.grid_of(self._arrays), channel_names(data)
         if self.variables is not None:
@@ -313,7 +313,7 @@ class AFNOForecaster(NetworkModel, Forecaster):
         return series
 
     def _matching_records(self, data: xr.Dataset) -> dict[str, Any]:
-        """The fields' records, once the data and its calendar are known to mean the same."""
+        """Check that the data's fields and calendar are those of the fit; give their records."""
         records = dict(self._fields)
         for name, field in self._channels.fields(data).items():
             fitted, found = self._specs[name], FieldSpec.of(field)
@@ -345,6 +345,7 @@ class AFNOForecaster(NetworkModel, Forecaster):
         self.network = Stepper(config, self.past * count, self._grid.periodic).initialize(seed)
 
     def _advance(self, states: Tensor, clock: Tensor) -> Tensor:
+        """The next normalised state, from the last ones and their time in seconds."""
         changes, fixed, waves = (
             torch.from_numpy(values).to(states.device)
             for values in (

@@ -169,7 +169,10 @@ def fit_dynamics(
 def _checkpoint_identity(
     series: StateSeries, split: Sequence[np.ndarray], recipe: Recipe, areas: Tensor
 ) -> str:
-    """What a checkpoint must agree on. A loss is known by its value, as names can be alike."""
+    """The data and settings that a checkpoint must have been made with.
+
+    The loss is identified by its value on fixed numbers, as two functions can have one name.
+    """
     seen = hashlib.sha256(series.read(np.array([split[0][0], split[1][-1]])).tobytes())
     seen.update(b"".join(series.clock[rows].tobytes() for rows in split))
     probe = torch.ones_like(areas).expand(1, len(series.channels.names), -1, -1)

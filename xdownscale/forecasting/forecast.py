@@ -1,6 +1,7 @@
 """The ``forecast`` verb: the loop over starts, members and steps that every forecaster shares."""
 
 import dataclasses
+import math
 from collections.abc import Iterable, Iterator
 from os import PathLike
 from typing import Any
@@ -98,16 +99,18 @@ def forecast(
     forecaster = resolve(model, Forecaster)
     remedy = "Leave out members=, or pass it to downscale for an ensemble of sub-grid detail."
     seed = ensemble_seed(forecaster, members, seed, remedy)
-    wanted = _wanted(variables, forecaster, dataset)
+    wanted = _wanted_variables(variables, forecaster, dataset)
     run = Run(wanted, device, steps=steps, precision=_precision(precision, forecaster, device))
     starts = Starts(dataset, init_time, forecaster, run.variables)
     shape = (starts.stamps.size, starts.members.size * (members or 1), steps)
 
     results = None
-    with progress_bar(np.prod(shape), "forecast", unit="step") as bar:
+    with progress_bar(math.prod(shape), "forecast", unit="step") as bar:
         for start, member, states in _rollouts(forecaster, starts, run, members, seed):
             for step in range(steps):
-                state = _kept(next(states, None), step, forecaster, run, variables is not None)
+                state = _wanted_state(
+                    next(states, None), step, forecaster, run, variables is not None
+                )
                 state = state if area is None else cut(state, area, margin=MARGIN)
                 results = results or Results(state, shape)
                 results.store((start, member, step), state)
@@ -130,9 +133,10 @@ def forecast(
     return verb_result(result, words, source=dataset, like=data)
 
 
-def _wanted(
+def _wanted_variables(
     variables: str | Iterable[str] | None, model: Forecaster, data: xr.Dataset
 ) -> tuple[str, ...]:
+    """The names that ``variables=`` stands for, with its default filled in."""
     offered = model.outputs()
     if variables is None:
         if offered is None:
@@ -179,10 +183,10 @@ def _rollouts(
                 yield start, source * count + draw, iter(states)
 
 
-def _kept(
+def _wanted_state(
     state: xr.Dataset | None, step: int, model: Forecaster, run: Run, insist: bool
 ) -> xr.Dataset:
-    """The wanted variables of one state, with its lead time."""
+    """The wanted variables of one state, with its lead time. ``insist`` demands them all."""
     if not isinstance(state, xr.Dataset):
         found = "nothing" if state is None else f"a {type(state).__name__}"
         raise ModelError(

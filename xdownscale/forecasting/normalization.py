@@ -105,7 +105,8 @@ def statistics(series: StateSeries, pairs: np.ndarray) -> dict[str, np.ndarray]:
     """Scales and fixed forcings, from pairs of training rows that are one step apart.
 
     ``means`` is a map of each channel; ``stds`` the size of its departures from that; ``changes``
-    the size of one step's change, in units of ``stds``.
+    the size of one step's change, in units of ``stds``. ``fixed`` holds the network's constant
+    inputs: three functions of latitude, and maps of each channel's mean and variability.
     """
     pairs = pairs[:: -(-len(pairs) // _MOST_PAIRS)]
     sums = 0.0
@@ -133,9 +134,9 @@ def statistics(series: StateSeries, pairs: np.ndarray) -> dict[str, np.ndarray]:
     stds = np.maximum(np.sqrt(overall(squares - means * total, count).clip(0)), floor)
     changes = np.maximum(np.sqrt(overall(moves, steps)), 1e-3 * stds)
     lat = np.radians(np.broadcast_to(grid.lat, grid.shape))
-    relief = (means - level) / np.hypot(stds, means.std((1, 2), keepdims=True))
-    unrest = np.sqrt(moves / np.maximum(steps, 1)) / changes - 1
-    fixed = [np.sin(lat), np.cos(lat), np.tanh(4 * lat), *relief, *unrest.clip(max=3)]
+    climate = (means - level) / np.hypot(stds, means.std((1, 2), keepdims=True))
+    variability = np.sqrt(moves / np.maximum(steps, 1)) / changes - 1
+    fixed = [np.sin(lat), np.cos(lat), np.tanh(4 * lat), *climate, *variability.clip(max=3)]
     found = {"means": means, "stds": stds, "changes": changes / stds, "fixed": np.stack(fixed)}
     return {key: value.astype(np.float32) for key, value in found.items()}
 

@@ -38,10 +38,14 @@ class Starts:
                 data = data.isel(level=np.isin(data["level"], list(levels)))
         if model.uses_past:  # intervals are read from the whole series, not a part of it
             data = standard_part(data, self._only)
-        self._data = _as_series(data, init_time)
+        self._data = _on_time_axis(data, init_time)
         self._seconds = times.seconds(self._data["time"])
         self.several = np.ndim(init_time) > 0
-        wanted = self._seconds.max() if init_time is None else _read(init_time, self._data["time"])
+        wanted = (
+            self._seconds.max()
+            if init_time is None
+            else _parse_starts(init_time, self._data["time"])
+        )
         self._rows = rows_at(self._data, wanted, model.name)
         self.stamps = self._data["time"].values[self._rows]
         labelled = "member" in data.coords or "member" in data.dims
@@ -94,7 +98,7 @@ def date_label(stamp: Any) -> str:
     return str(stamp)[:16]
 
 
-def _read(init_time: Any, like: xr.DataArray) -> list[int]:
+def _parse_starts(init_time: Any, like: xr.DataArray) -> list[int]:
     """The starts in seconds, in the calendar of ``like``."""
     starts = [int(times.seconds(times.parse_date(one, like))) for one in np.atleast_1d(init_time)]
     if not starts or len(set(starts)) < len(starts):
@@ -102,7 +106,7 @@ def _read(init_time: Any, like: xr.DataArray) -> list[int]:
     return starts
 
 
-def _as_series(data: xr.Dataset, init_time: Any) -> xr.Dataset:
+def _on_time_axis(data: xr.Dataset, init_time: Any) -> xr.Dataset:
     """The data along ``time``: a forecast by its valid times, one state as a series of one."""
     if times.time_axis(data) == "lead_time":
         if data["valid_time"].ndim > 1:

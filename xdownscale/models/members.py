@@ -35,7 +35,7 @@ def ensemble_seed(model: Model, members: int | None, seed: int | None, remedy: s
 
 
 def member_keys(data: xr.Dataset | xr.DataArray) -> xr.Variable:
-    """The key of each of the data's own members: on ``member``, or a scalar if it has no such axis.
+    """The noise key of each of the data's members: on ``member``, or a scalar without that axis.
 
     A member that was selected keeps its key. Data without members has the key 0.
     """

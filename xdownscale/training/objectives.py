@@ -1,4 +1,4 @@
-"""What a training step updates, and what it leaves. A GAN has two objectives, which take turns."""
+"""A loss with its optimiser, and frozen layers. A GAN has two objectives, which take turns."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -86,7 +86,7 @@ class Objective:
         return total
 
     def state(self) -> dict[str, Tensor]:
-        """The optimiser's memory, for a checkpoint."""
+        """The optimiser's state, such as Adam's moments, for a checkpoint."""
         held = self.optimizer.state_dict()["state"]
         return {f"{index}.{key}": value for index in held for key, value in held[index].items()}
 
