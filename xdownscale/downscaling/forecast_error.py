@@ -8,8 +8,9 @@ to a member of the downscaler's: as a difference, or for rain as a ratio.
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from functools import partial
+from operator import call
 from os import PathLike
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import xarray as xr
@@ -33,12 +34,13 @@ from xdownscale.fields.spec import CALIBRATED, is_calibrated
 from xdownscale.fields.threads import in_threads
 from xdownscale.fields.times import time_axis
 from xdownscale.grids.grid import Grid
-from xdownscale.grids.mapping import map_fields
 from xdownscale.grids.operator import Operator, operator
 from xdownscale.grids.regions import Region
 from xdownscale.grids.spacing import MARGIN
 from xdownscale.models.registry import resolve
 from xdownscale.ops.crop import cut
+
+_CELLS = ("cell_row", "cell_column")  # the coarse dimensions, which have the fine ones' names
 
 
 def chosen_calibration(
@@ -108,26 +110,34 @@ class ForecastErrors:
         self, fields: Mapping[Hashable, xr.Variable], target: Grid
     ) -> dict[Hashable, xr.Variable]:
         """The downscaled reference, whose arrays this may overwrite, with each member's error."""
-        source, sizes = Grid.of(self.reference), dict(zip(target.dims, target.shape, strict=True))
+        source = Grid.of(self.reference)
         interpolate = operator(source, target, "bilinear")
-
-        def on_target(variable: xr.Variable) -> xr.Variable:
-            return map_fields(lambda x: [interpolate(x)], [variable], source.dims, sizes, ["f4"])[0]
-
         has_extremes = any(quantity_named(name).extreme_of for name in self.departures)
         changed = {}
         for name, departure in self.departures.items():
-            quantity, field = quantity_named(name), fields[name]
-            departure = departure.transpose(..., *source.dims)
-            alike = field.dims == (*departure.dims[:-2], *sizes)
-            if field.chunks or departure.chunks or has_extremes or not alike:
-                error = on_target(departure)
-                values = _with_error(quantity, field.set_dims(dict(error.sizes)).data, error.data)
-                field = error.copy(deep=False, data=values)
+            add = partial(_add_error, interpolate, quantity_named(name))
+            field, departure = fields[name], departure.transpose(..., *source.dims)
+            lead = departure.dims[:-2]
+            if field.chunks or departure.chunks or has_extremes or field.dims != lead + target.dims:
+                cells = xr.Variable((*lead, *_CELLS), departure.data)
+                if field.chunks or cells.chunks:
+                    same = {dim: size for dim, size in field.chunksizes.items() if dim in lead}
+                    cells = cells.chunk(same | dict.fromkeys(_CELLS, -1))
+                field = xr.apply_ufunc(
+                    add,
+                    cells,
+                    field,
+                    input_core_dims=[_CELLS, target.dims],
+                    output_core_dims=[target.dims],
+                    dask="parallelized",
+                    output_dtypes=[np.float32],
+                )
             else:  # in place and a few fields at a time, as a second ensemble is slow to allocate
                 runs = np.ndindex(departure.shape[:-3])
-                parts = ((field.data[run], departure.data[run]) for run in runs)
-                list(in_threads(partial(_add_error, interpolate, quantity), parts, field.size))
+                work = (
+                    partial(add, departure.data[i], field.data[i], out=field.data[i]) for i in runs
+                )
+                list(in_threads(call, work, field.size))
             changed[name] = field
         if has_extremes:  # which needs the values from before the errors
             keep_in_order(changed, fields)
@@ -136,17 +146,20 @@ class ForecastErrors:
         return {name: changed.get(str(name), field) for name, field in fields.items()}
 
 
-def _with_error(quantity: Quantity, values: Any, error: Any, **out: Array) -> Any:
-    """Values times a ratio, or plus a difference and within their bounds."""
+def _add_error(
+    interpolate: Operator,
+    quantity: Quantity,
+    departure: Array,
+    values: Array,
+    out: Array | None = None,
+) -> Array:
+    """Fine values times a coarse ratio, or plus a coarse difference and within their bounds."""
+    error = interpolate(departure.astype(np.float32, copy=False))
+    out = error if out is None else out
     if quantity.multiplicative:
-        return np.multiply(values, error, **out)
-    values = np.add(values, error, **out)
-    return values if quantity.bounds == UNBOUNDED else values.clip(*quantity.bounds, **out)
-
-
-def _add_error(interpolate: Operator, quantity: Quantity, part: tuple[Array, Array]) -> None:
-    values, departure = part
-    _with_error(quantity, values, interpolate(departure), out=values)
+        return np.multiply(values, error, out=out)
+    np.add(values, error, out=out)
+    return out if quantity.bounds == UNBOUNDED else out.clip(*quantity.bounds, out=out)
 
 
 def _split(field: xr.Variable, members: int, name: str) -> tuple[xr.Variable, xr.Variable]:

@@ -63,15 +63,16 @@ def octave_noise(tile: Tile, keys: NDArray[np.uint64], amplitudes: Tensor) -> Sa
 def _sum_of_octaves(starts: Tensor, amplitudes: Tensor) -> Tensor:
     """Noise (row, column, B, M) on parts of cells. ``starts`` are (octave, h, w, B, M)."""
     table, (rows, columns, fields, members) = _normals(starts.device), starts.shape[1:]
-    total = amplitudes.new_zeros(())
+    total = amplitudes.new_zeros(1, rows, columns, fields * members).permute(0, 3, 1, 2)
     for octave, index in enumerate(starts):
         side = 2**octave
-        draws = table.unfold(0, side * side, 1).index_select(0, index.flatten())
-        draws = draws.view(rows, columns, -1, side, side).permute(0, 3, 1, 4, 2).contiguous()
-        draws = draws.view(rows * side, columns * side, fields, members)
-        strength = F.interpolate(amplitudes[None, :, octave], scale_factor=side, mode="bilinear")
-        layer = draws.mul_(strength.permute(2, 3, 1, 0)).flatten(2)[None].permute(0, 3, 1, 2)
         if octave:
-            layer = F.interpolate(total, scale_factor=2, mode="bilinear").add_(layer)
-        total = layer
+            total = F.interpolate(total, scale_factor=2, mode="bilinear")
+        parts = (rows, side, columns, side, fields, -1)
+        draws = table.unfold(0, side * side, 1).index_select(0, index.flatten())
+        draws = draws.view(rows, columns, fields, members, side, side).permute(0, 4, 1, 5, 2, 3)
+        strength = F.interpolate(amplitudes[None, :, octave], scale_factor=side, mode="bilinear")
+        total[0].permute(1, 2, 0).view(parts).addcmul_(
+            draws, strength[0].permute(1, 2, 0).view(parts)
+        )
     return total[0].permute(1, 2, 0).unflatten(2, (fields, members))
