@@ -6,6 +6,8 @@ import uuid
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import replace
 from functools import partial
+from itertools import accumulate, pairwise, product, starmap
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -21,7 +23,7 @@ from xdownscale.fields.containers import is_lazy
 from xdownscale.fields.keeping import is_one_forecast, keeping_chunks
 from xdownscale.fields.noise import mix
 from xdownscale.fields.spec import FieldSpec
-from xdownscale.grids.mapping import whole_fields
+from xdownscale.grids.mapping import from_each_chunk, whole_fields
 from xdownscale.models.members import member_keys
 from xdownscale.ops.crop import as_slice
 
@@ -74,8 +76,9 @@ def map_batches(
         run = partial(_map_chunks, forecast=is_one_forecast(sizes))
     results = {}
     for name, values in zip(specs, run(function, arrays, labels, placement), strict=True):
-        drawn = xr.Variable(("draw", *dims, *target.dims), values, variables[name].attrs)
-        results[name] = _draws_as_members(drawn) if members else drawn[0]
+        axes = ("draw", *dims, *target.dims) if members else (*dims, *target.dims)
+        field = xr.Variable(axes, values, variables[name].attrs)
+        results[name] = _draws_as_members(field) if members else field
     return results
 
 
@@ -123,11 +126,12 @@ def _filled(
 def _map_in_memory(
     function: BatchFunction, arrays: list[Array], labels: CoarseFields, placement: Placement
 ) -> list[Array]:
+    """A long series goes in several batches, to show progress and to bound a model's memory."""
     members, count, shape = labels.members, labels.size, placement.target.shape
     cells = placement.domain.coarse.shape
     flat = [placement.window.take(np.asarray(array)).reshape(count, *cells) for array in arrays]
     step = max(16, _VALUES // (members * placement.domain.height.size))
-    if count <= step:
+    if count <= 2 * step:
         results = function(_filled(labels, flat, slice(None)))
     else:
         results = [np.empty((members, count, *shape), np.float32) for _ in labels.values]
@@ -138,7 +142,8 @@ def _map_in_memory(
                 for result, values in zip(results, function(batch), strict=True):
                     result[:, part] = values
                 bar.update(batch.size)
-    return [result.reshape(members, *arrays[0].shape[:-2], *shape) for result in results]
+    draws = () if labels.keys is None else (members,)
+    return [result.reshape((*draws, *arrays[0].shape[:-2], *shape)) for result in results]
 
 
 def _map_chunks(
@@ -149,8 +154,9 @@ def _map_chunks(
     *,
     forecast: bool,
 ) -> list[Any]:
-    import dask
+    """One task for each chunk of fields and of members, which makes all the variables."""
     import dask.array as da
+    from dask.highlevelgraph import HighLevelGraph
 
     window, points = placement.window, placement.domain.height.size
     stack = da.stack([da.asarray(array).astype(np.float32) for array in arrays])
@@ -158,27 +164,29 @@ def _map_chunks(
     stack = stack[..., as_slice(window.rows), :][..., as_slice(window.columns)]
     together = min(labels.members, max(1, _CHUNK // points))
     stack = whole_fields(stack, points * together, _CHUNK).rechunk({0: -1})
-    lead = [f"field{axis}" for axis in range(stack.ndim - 3)]
-    space = {f"point{axis}": size for axis, size in enumerate(placement.target.shape)}
+    (draws,) = da.core.normalize_chunks(together, (labels.members,))
+    lead, space = (draws, *stack.chunks[1:-2]), [(size,) for size in placement.target.shape]
+
     token = uuid.uuid4().hex
-    task = _ChunkTask(token, function, labels, stack.shape[1:-2])
-    # As a key of its own, the task travels to each worker once.
-    shared = dask.delayed(task, name=f"downscaler-{token}", traverse=False)
-    indices: list[Any] = []
-    for axis, chunks in zip(lead, stack.chunks[1:], strict=False):
-        indices += [da.arange(sum(chunks), chunks=(chunks,)), (axis,)]
-    result = da.blockwise(
-        _ChunkTask.run,
-        ("variable", "draw", *lead, *space),
-        *(shared, None, stack, ("variable", *lead, "y", "x")),
-        *(da.arange(labels.members, chunks=together), ("draw",), *indices),
-        new_axes=space,
-        adjust_chunks={"variable": len(labels.values)},
-        concatenate=True,
-        name=f"downscale-{token}",
-        meta=np.empty((0,) * (2 + len(lead) + len(space)), np.float32),
-    )
-    return list(keeping_chunks(result, forecast=forecast))
+    name, shared = f"downscale-{token}", f"downscaler-{token}"
+    # As a key of its own, what the chunks share travels to each worker once.
+    tasks: dict[Any, Any] = {shared: _ChunkTask(token, function, labels, stack.shape[1:-2])}
+    spans = [list(starmap(range, pairwise([0, *accumulate(sizes)]))) for sizes in lead]
+    for index, chunk in zip(np.ndindex(*map(len, lead)), product(*spans), strict=True):
+        given = (stack.name, 0, *index[1:], 0, 0)
+        tasks[name, 0, *index, *(0 for _ in space)] = (_ChunkTask.run, shared, given, *chunk)
+    graph = HighLevelGraph.from_collections(name, tasks, dependencies=[stack])
+    chunks = ((len(labels.values),), *lead, *space)
+    every = da.Array(graph, name, chunks, meta=np.empty((0,) * len(chunks), np.float32))
+    every = keeping_chunks(every, forecast=forecast)
+
+    best_guess = labels.keys is None  # which has no axis of members
+    return [
+        from_each_chunk(
+            itemgetter((k, 0) if best_guess else k), [every], chunks[1 + best_guess :], np.float32
+        )
+        for k in range(len(labels.values))
+    ]
 
 
 class _ChunkTask:
@@ -189,10 +197,11 @@ class _ChunkTask:
     ) -> None:
         self.token, self.function, self.labels, self.shape = token, function, labels, shape
 
-    def run(self, stack: Array, draws: Array, *indices: Array) -> Array:
+    def run(self, stack: Array, draws: range, *indices: range) -> Array:
         """Downscale a chunk, given its members and its indices along each other dimension."""
         fields = np.ravel_multi_index(np.ix_(*indices), self.shape).ravel() if indices else [0]
-        results = np.stack(self.function(_filled(self.labels, list(stack), fields, draws)))
+        made = self.function(_filled(self.labels, list(stack), fields, draws))
+        results = made[0][None] if len(made) == 1 else np.stack(made)
         return results.reshape(*results.shape[:2], *stack.shape[1:-2], *results.shape[3:])
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -112,7 +112,9 @@ def _assembled(
         reach = TOTALS_REACH if all(_is_scaled(coarse, name) for name in names) else MEANS_REACH
         halo += reach * domain.cell_width() + 1
     shape, device = (coarse.members, coarse.size, *domain.height.shape), pick_device(run.device)
-    out = {name: np.full(shape, np.nan, np.float32) for name in coarse.values}
+    out = {name: np.empty(shape, np.float32) for name in coarse.values}
+    for array in out.values():
+        torch.from_numpy(array).fill_(torch.nan)  # on every core, as fresh memory is slow to touch
     with torch.inference_mode(), arithmetic(device):
         for core, points in _boxes(domain, halo, run.tile):
             tile, kept = _kept_tile(domain, points, device)
