@@ -16,7 +16,7 @@ FILL_REACH = 4
 _WORTH_SPARSE = 1 << 15  # values, from which a CPU filters faster by taps than by a matrix
 
 
-class _Filter:
+class _Stencil:
     """Rows of ``taps`` centred on each cell of an axis; past the ends, the end value or zero."""
 
     def __init__(self, size: int, taps: np.ndarray, device: torch.device, *, clamp: bool) -> None:
@@ -43,7 +43,7 @@ class _Filter:
 
 
 @lru_cache(maxsize=256)
-def _spline(size: int, device: torch.device) -> _Filter:
+def _spline(size: int, device: torch.device) -> _Stencil:
     """The quadratic spline with given cell means, cut to three cells each way and made exact."""
     n, radius = 21, 3
     offsets = (np.arange(SUBCELLS) + 0.5) / SUBCELLS - 0.5
@@ -54,16 +54,16 @@ def _spline(size: int, device: torch.device) -> _Filter:
     taps[:, [0, -1]] += np.outer(offsets - taps @ np.arange(-radius, radius + 1), [-1, 1]) / (
         2 * radius
     )
-    return _Filter(size, taps, device, clamp=True)
+    return _Stencil(size, taps, device, clamp=True)
 
 
 @lru_cache(maxsize=256)
-def _bell(size: int, device: torch.device, radius: int) -> _Filter:
+def _bell(size: int, device: torch.device, radius: int) -> _Stencil:
     taps = np.cos(np.pi / 2 * np.arange(-radius, radius + 1) / (radius + 1)) ** 2
-    return _Filter(size, taps[None] / taps.sum(), device, clamp=False)
+    return _Stencil(size, taps[None] / taps.sum(), device, clamp=False)
 
 
-def _both_axes(values: Tensor, make: Callable[..., _Filter], *options: int) -> Tensor:
+def _both_axes(values: Tensor, make: Callable[..., _Stencil], *options: int) -> Tensor:
     if torch.is_autocast_enabled(values.device.type):
         with torch.autocast(values.device.type, enabled=False):
             return _both_axes(values, make, *options)
