@@ -359,8 +359,8 @@ race(
     scores=value_by_scores,
 )
 race(
-    "coverage",
-    ["coverage"],
+    "quantile coverage",
+    ["quantile_coverage"],
     "t2m",
     members=20,
     options={"quantiles": [0.1, 0.9]},

@@ -35,7 +35,9 @@ def test_quantiles_are_scored_at_their_own_levels(members, truth, lazy):
     for level in (0.1, 0.5, 0.9):
         one, scores = given.sel(quantile=level), ours.sel(quantile=level)
         np.testing.assert_allclose(scores["tp_pinball"], quantile_score(one, truth, level), 1e-5)
-        np.testing.assert_allclose(scores["tp_coverage"], (truth <= one).sum() / truth.count())
+        np.testing.assert_allclose(
+            scores["tp_quantile_coverage"], (truth <= one).sum() / truth.count()
+        )
         alone = xd.verify(one, truth, weights=None)
         np.testing.assert_allclose(alone["tp_pinball"], [scores["tp_pinball"]], 1e-6)
     np.testing.assert_allclose(ours["tp_mae"], abs(given.sel(quantile=0.5) - truth).mean(), 1e-5)
@@ -69,7 +71,7 @@ def test_the_quantiles_of_predict_are_scored():
     given = xd.predict(coarse, model)
     for form in (given, given.to_dataset()):
         ours = xd.verify(form, station)
-        assert set(ours) == {"t2m_pinball", "t2m_coverage", "t2m_count"}
+        assert set(ours) == {"t2m_pinball", "t2m_quantile_coverage", "t2m_count"}
         np.testing.assert_allclose(
             ours["t2m_pinball"][0], quantile_score(given[:, 0], station, 0.9), 1e-4
         )

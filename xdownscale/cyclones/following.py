@@ -9,15 +9,15 @@ from xdownscale.cyclones.lows import Lows
 from xdownscale.fields.times import DAY, HOUR, Seconds
 from xdownscale.grids.sphere import between, distance
 
-LONGEST_GAP = 12 * HOUR  # without a centre, that a track outlives
+LONGEST_GAP = 12 * HOUR  # a track ends when no centre is found for longer than this
 SAME_STORM = 300.0  # km between a known position and the low that is taken for it
 _SPEED = 70.0  # km/h by which a storm may miss its last position, if its motion is unknown
 _SWERVE = 40.0  # km/h by which it may miss the position that its motion leads to
 _WOBBLE = 120.0  # km by which a centre may jump at any time
 _MEMORY = 6 * HOUR  # over which motion is measured
-_ROUGHEST = 0.18  # past this, a dying storm has given way to the lows of the mountains
+_ROUGHEST = 0.18  # a rougher low is taken to come from mountains, not from a storm
 
-#: The position of the low among those of its time, by the position of that time.
+#: For the index of each time, the index of the storm among the lows of that time.
 Track = dict[int, int]
 
 
@@ -32,10 +32,10 @@ class Follower:
         self._free = [one.roughness <= _ROUGHEST for one in lows]
 
     def from_scratch(self, strong: Sequence[Array], lasting: int, certain: float) -> list[Track]:
-        """The tracks that are ``strong`` for ``lasting`` seconds, or once if ``certain`` Pa deep.
+        """The tracks whose lows are ``strong`` for ``lasting`` seconds.
 
-        In a shorter series they are strong throughout. Each is followed both ways from its deepest
-        low, the deepest first.
+        A track also counts if it is strong throughout a shorter series, or ever ``certain`` Pa
+        deep. Each is followed forwards and backwards from its deepest low, the deepest first.
         """
         seeds = [
             (row, int(low)) for row, marks in enumerate(strong) for low in np.flatnonzero(marks)

@@ -21,8 +21,8 @@ from xdownscale.grids.sphere import continuous, distance
 
 _WIND = 10.0  # m/s at 10 m, somewhere in the core
 _SPIN = 1e-5  # 1/s, over the core
-_GROUND = 500.0  # m: above this, sea-level pressure is a guess that has lows of its own
-_ROUGHNESS = 0.12  # which tells those from a vortex where the ground is not known
+_GROUND = 500.0  # m: over higher ground, sea-level pressure is extrapolated, and has false lows
+_ROUGHNESS = 0.12  # where the ground is not known, a rougher low is taken to be a false one
 
 #: The values of one track at every time: x, y, z, msl, depth and wind.
 TrackValues = Array

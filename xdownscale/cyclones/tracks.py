@@ -67,8 +67,10 @@ def time_dim(tracks: xr.Dataset) -> str:
 
 
 def interpolate(clock: Array, where: Array, values: Array, wanted: Array, gap: float) -> Fixes:
-    """One track at the times ``wanted``, along great circles, across gaps of ``gap`` seconds at
-    most. Positions and ``values`` may be missing at different times."""
+    """One track at the times ``wanted``, interpolated along great circles.
+
+    Gaps of over ``gap`` seconds stay missing. Positions and ``values`` may have different gaps.
+    """
     found = []
     for series, blend in ((where, between), (values[None], lambda a, b, w: a + w * (b - a))):
         known = np.flatnonzero(np.isfinite(series[0]))

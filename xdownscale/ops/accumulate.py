@@ -26,10 +26,9 @@ def accumulate(data: Data, window: Duration, *, day_start: Duration | float | No
     """Gather values into longer windows. A window that is not complete is missing.
 
     Amounts such as precipitation are summed. Under a day, windows are stamped at their end, and
-    an instant such as ``t2m`` is the one at that stamp.
-    Days and longer are stamped by the date on which they
-    start, and ``t2m`` gives its mean with ``t2m_min`` and ``t2m_max`` (a DataArray gives the mean).
-    Extremes made from instants record the spacing of those in ``cell_methods``.
+    an instant such as ``t2m`` is the one at that stamp. Days and longer are stamped by the date on
+    which they start, and ``t2m`` gives its mean with ``t2m_min`` and ``t2m_max`` (a DataArray gives
+    the mean). Extremes made from instants record the spacing of those in ``cell_methods``.
 
     Parameters
     ----------

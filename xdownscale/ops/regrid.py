@@ -11,10 +11,7 @@ from xdownscale._support import Array
 from xdownscale.errors import GridError, InputError, choices
 from xdownscale.fields.containers import Data, as_dataset
 from xdownscale.fields.conventions import verb_result, without_packing
-from xdownscale.fields.coverage import (
-    coverage_of,
-    with_coverage_as_coords,
-)
+from xdownscale.fields.coverage import coverage_of, with_coverage_as_coords
 from xdownscale.fields.quantities import UNBOUNDED, quantity_named
 from xdownscale.fields.spec import is_difference
 from xdownscale.fields.units import conversion_between

@@ -10,12 +10,7 @@ import numpy as np
 import xarray as xr
 
 from xdownscale._support import Array
-from xdownscale.fields.coverage import (
-    coverage_attrs,
-    coverage_name,
-    coverage_names,
-    coverage_of,
-)
+from xdownscale.fields.coverage import coverage_attrs, coverage_name, coverage_names, coverage_of
 from xdownscale.fields.directions import components, direction, is_direction
 from xdownscale.grids.grid import Grid, find_coordinate, variables_of
 from xdownscale.grids.mapping import map_fields

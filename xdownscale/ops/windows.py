@@ -29,8 +29,8 @@ class Windows:
                 "Some times occur more than once. Keep one of each, with "
                 "data.drop_duplicates('time'), or select one run."
             )
-        # A span that is the window fills it. Otherwise only outermost spans can: GFS, for one,
-        # gives 0-3 h as well as 0-6 h.
+        # A span that equals the window fills it. Otherwise only spans that lie within no other are
+        # added up, because some models, such as the GFS, give 0-3 h as well as 0-6 h.
         exact = pd.MultiIndex.from_arrays([start, end]).get_indexer(
             pd.MultiIndex.from_arrays(wanted)
         )

@@ -87,7 +87,7 @@ class Block:
         self.size = len(self.members)
         self.total, self.packed = self.mask.reducer.total, self.mask.reducer.packed
 
-    def along(self, axis: str) -> list[float]:
+    def along(self, axis: str) -> list[Any]:
         """Values of an axis as Python numbers, which compare in each array's own precision."""
         return self.settings.axes[axis].tolist()
 

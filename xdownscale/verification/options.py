@@ -100,7 +100,7 @@ class ScoreOptions:
         """The scores that one variable gets, where the forecasts have these quantile ``levels``."""
         wanted, given = self.metrics, [own.size for own in levels if own is not None]
         if wanted is None and not has_middle(levels):
-            wanted = _definitions(["pinball", "coverage"])
+            wanted = _definitions(["pinball", "quantile_coverage"])
         elif wanted is None:
             several = max(given, default=0) > 1
             events = name in self.thresholds
@@ -111,7 +111,7 @@ class ScoreOptions:
                 + ["crps"] * ensemble
                 + ["spread"] * (ensemble and not several)
                 + ["brier"] * (ensemble and events and not several)
-                + ["pinball", "coverage"] * bool(given)
+                + ["pinball", "quantile_coverage"] * bool(given)
                 + ["economic_value"] * bool(self.cost_loss)
             )
         wanted = {key: score for key, score in wanted.items() if not self._obstacle(name, score)}

@@ -111,7 +111,11 @@ def pair(
 
 
 def _require_alike(data: xr.DataArray, label: str, truth: xr.DataArray, *, timed: bool) -> None:
-    """Lengths of interval may differ, as `align` gathers the shorter; statistics too if untimed."""
+    """Refuse data that does not mean what the truth means.
+
+    The intervals may differ in length, because `align` gathers the shorter ones. Unless the data
+    is ``timed``, the statistics may differ too.
+    """
     if all(str(data.attrs.get(key)) == str(truth.attrs.get(key)) for key in _MEANING):
         return
     spec, observed = FieldSpec.of(data), FieldSpec.of(truth)
@@ -121,7 +125,7 @@ def _require_alike(data: xr.DataArray, label: str, truth: xr.DataArray, *, timed
 
 
 def _precedence(forecast: xr.DataArray) -> tuple[bool, bool, int]:
-    """Others can be matched to runs and to long intervals, but not the other way round."""
+    """The forecast that ranks highest sets the times: the others can be matched to it."""
     length = 0
     if times.time_axis(forecast) and intervals.interval_known(forecast):
         start, end = intervals.offsets(forecast)

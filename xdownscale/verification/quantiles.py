@@ -15,6 +15,7 @@ from xdownscale.verification.scores import Definition
 
 Levels = Sequence[Array | None]  # of each forecast; None for members or a single run
 _SUFFIX = "_quantile"
+#: The statistics that quantiles do not determine.
 _OF_MEMBERS = {
     st.tail_distances,
     st.member_variance,
@@ -98,5 +99,6 @@ def require_scorable(scores: Mapping[str, Definition], levels: Levels) -> None:
         raise InputError(
             f"{name!r} {problem}, and a forecast has the quantiles "
             f"{next(own for own in levels if own is not None).tolist()}. Use 'pinball' and "
-            "'coverage', or score each quantile as a forecast of its own with by='quantile'."
+            "'quantile_coverage', or score each quantile as a forecast of its own with "
+            "by='quantile'."
         )

@@ -349,7 +349,9 @@ SCORES: Mapping[str, Definition] = {
     "economic_value": _value("relative economic value", best=False),
     "potential_value": _value("economic value at the best probability for acting", best=True),
     "pinball": _mean_score("pinball loss", st.pinball_loss),
-    "coverage": _mean_score("share of the truth at or below the quantile", st.covered, "1", None),
+    "quantile_coverage": _mean_score(
+        "share of the truth at or below the quantile", st.covered, "1", None
+    ),
     "spectrum": _spectrum("power spectrum of the forecast", 1),
     "truth_spectrum": _spectrum("power spectrum of the truth", 2),
 }

@@ -98,6 +98,7 @@ def rank_moments(block: Block) -> Sums:
 
 @_as_statistic()
 def agreeing(block: Block) -> Sums:
+    """The samples that are wet on both sides, or dry on both."""
     trace = block.settings.trace
     yield block.total(block.mask((block.forecast >= trace) == (block.truth >= trace)))
 
@@ -189,12 +190,14 @@ def tail_distances(block: Block) -> Sums:
 
 @_as_statistic()
 def member_variance(block: Block) -> Sums:
+    """The members' squared departures from their mean."""
     departures = block.members - block.forecast
     yield block.total(block.mask(np.einsum("m...,m...->...", departures, departures)))
 
 
 @_as_statistic(1, "threshold")
 def probability_error(block: Block) -> Sums:
+    """The squared error of the share of members that reach the threshold."""
     for threshold in block.along("threshold"):
         votes, happened = block.votes(block.members >= threshold), block.truth >= threshold
         miss = block.mask(votes - np.float32(block.size) * happened)

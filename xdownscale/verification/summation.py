@@ -133,7 +133,7 @@ def summarise(fields: Fields, groups: Array, count: int, plan: Plan) -> Array:
         if fields.weights is None:
             target[:, groups[cases[0]]] += sums[:, 0]
         else:
-            np.add.at(target, (slice(None), groups[cases]), sums)
+            np.add.at(target.swapaxes(0, 1), groups[cases], sums.swapaxes(0, 1))
     return result
 
 

@@ -70,8 +70,8 @@ def verify(
     neighbourhoods
         Widths in cells for ``"fss"``; by default 1, 3, 9 and 27.
     quantiles
-        Levels for ``"pinball"`` and ``"coverage"``; by default the forecast's own, or else 0.1,
-        0.5, 0.9 and 0.99.
+        Levels for ``"pinball"`` and ``"quantile_coverage"``; by default the forecast's own,
+        or else 0.1, 0.5, 0.9 and 0.99.
     cost_loss
         For ``"economic_value"`` and ``"potential_value"``, the ratios of the cost of acting to
         the loss that it averts; by default nine from 0.01 to 0.9.
@@ -193,6 +193,7 @@ class _Scorer:
     def score(
         self, name: str, pairing: Pairing, levels: Levels, *, several: bool, baseline: bool
     ) -> list[xr.Dataset]:
+        """The scores of one variable; those of ranks come in a Dataset of their own."""
         reference, space = pairing.reference, pairing.space
         apart = "member" in (self.by.keys or ())
         if apart and any(own is not None and own.size > 1 for own in levels):
