@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from xdownscale.networks.kernels import dense, is_cpu_inference
-from xdownscale.networks.pieces import in_pieces
 from xdownscale.networks.tile import Tile
 
 HIDDEN = 64  # features of a cell
@@ -20,7 +19,7 @@ class Linear(nn.Linear):
     """A dense layer that takes the device's fastest route."""
 
     def forward(self, input: Tensor) -> Tensor:
-        if input.ndim == 2 and input.stride(0) == 1 and is_cpu_inference(input):
+        if input.ndim == 2 and input.T.is_contiguous() and is_cpu_inference(input):
             return dense(self.weight, input).add_(self.bias[:, None]).T  # stays feature by feature
         return dense(input, self.weight, self.bias)
 
@@ -33,12 +32,8 @@ def perceptron(inputs: int, width: int) -> nn.Sequential:
 def outputs(hidden: Tensor, *layers: nn.Linear) -> tuple[Tensor, ...]:
     """Each layer's outputs (B, outputs, h, w) from ``hidden`` (B, h, w, features)."""
     weight, bias = (torch.cat([getattr(x, part) for x in layers]) for part in ("weight", "bias"))
-
-    def apply(part: Tensor) -> Tensor:
-        out = dense(weight, part.flatten(0, 2)).float().add_(bias[:, None])
-        return out.unflatten(1, part.shape[:3]).transpose(0, 1)
-
-    out = in_pieces(apply, hidden, width=hidden[:1].numel() // 2)
+    out = torch.addmm(bias[:, None], weight, hidden.flatten(0, 2).T).float()
+    out = out.unflatten(1, hidden.shape[:3]).transpose(0, 1)
     return out.split([layer.out_features for layer in layers], dim=1)
 
 
