@@ -113,3 +113,17 @@ def test_a_compressed_file(write, compress, tmp_path):
     file.write_bytes(content[:-20])
     with pytest.raises(InputError, match="cut off"):
         xd.open_dataset(file)
+
+
+@pytest.mark.parametrize(
+    ("description", "methods"),
+    [
+        ("mean Daily Sea Level Pressure", "time: mean"),
+        ("Monthly Mean of Sea Level Pressure", "time: mean"),
+        ("4xDaily Sea Level Pressure", None),
+        ("6-hourly mean sea level pressure", None),
+    ],
+)
+def test_nceps_long_names_tell_means_from_instants(write, description, methods):
+    data = xd.open_dataset(write("slp", 1e5, {"units": "Pascals", "long_name": description}))
+    assert data.msl.attrs.get("cell_methods") == methods

@@ -93,6 +93,21 @@ def test_a_region_has_whole_totals_and_is_fetched_once(arco):
     xr.testing.assert_identical(fetch(), data)
 
 
+def test_preliminary_era5_is_fetched_again_once_it_is_final(arco, monkeypatch):
+    def fetch():
+        return xd.sources.era5("2023-05-16T03", variables="t2m").t2m.mean()
+
+    with monkeypatch.context() as patch:
+        patch.setattr(era5_reanalysis, "clock", lambda: np.datetime64("2023-06", "s").astype(int))
+        assert fetch() == 283
+    arco.faults["2m_temperature/3"] = 404
+    with pytest.warns(UserWarning, match="preliminary"):
+        assert fetch() == 283
+    arco.faults.clear()
+    assert fetch() == 283
+    assert sorted("preliminary" in file.name for file in cached("*.nc")) == [False, True]
+
+
 @pytest.mark.parametrize("fault", [404, *FAULTS])
 def test_a_bad_chunk_never_enters_the_cache(arco, fault):
     arco.faults["2m_temperature/3"] = fault

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial, reduce
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -64,6 +65,7 @@ _RECIPES = {
     ],
 }
 _LONGEST_BETWEEN_INSTANTS = 12 * HOUR
+_SLAB_VALUES = 1 << 15
 
 
 def derive(data: xr.Dataset | xr.DataArray, names: str | Iterable[str]) -> xr.Dataset:
@@ -187,13 +189,7 @@ def _follow(
         fields = [need.variable for need in needs]
     fields += [_setting(data, key, span, name) for key in recipe.setting.split()]
     dtype = np.result_type(*map(float_type, needs))
-    field = xr.apply_ufunc(
-        partial(_evaluate, recipe.formula, quantity.bounds, dtype),
-        *fields,
-        dask="parallelized",
-        output_dtypes=[dtype],
-        keep_attrs=False,
-    )
+    field = _pointwise(partial(_evaluate, recipe.formula, quantity.bounds), dtype, *fields)
     method = f", by {recipe.method}" if recipe.method else ""
     field.attrs = quantity.attrs | {"comment": f"from {', '.join(recipe.needs.split())}{method}"}
     if statistic != "point":
@@ -212,18 +208,41 @@ def _follow(
     return field, coords
 
 
-def _evaluate(
-    formula: Callable[..., Array], bounds: tuple[float, float], dtype: Any, *fields: Array
-) -> Array:
-    """A formula on runs of values, in double precision, with little memory beyond the result."""
-    kinds: list[Any] = [["readonly"]] * len(fields) + [["writeonly", "allocate"]]
-    flags: Any = ["external_loop", "buffered", "zerosize_ok"]
-    types = ["f8"] * len(fields) + [dtype]
-    runs = np.nditer([*fields, None], flags, kinds, types, "C", "same_kind", buffersize=1 << 15)
-    with runs, np.errstate(all="ignore"):
-        for *values, out in runs:
-            out[...] = np.clip(formula(*values), *bounds)
-        return runs.operands[-1]
+def _evaluate(formula: Callable[..., Array], bounds: tuple[float, float], *fields: Array) -> Array:
+    """A formula on flat arrays in double precision, held within the quantity's bounds."""
+    arrays = np.broadcast_arrays(*fields)
+    with np.errstate(all="ignore"):
+        values = formula(*(array.astype(np.float64, "C").ravel() for array in arrays))
+    return np.clip(values, *bounds).reshape(arrays[0].shape)
+
+
+def _pointwise(function: Callable[..., Array], dtype: Any, *fields: xr.Variable) -> xr.Variable:
+    """A function of variables that are broadcast together; lazy if any of them is."""
+    apply = partial(_in_slabs, function, dtype)
+    return xr.apply_ufunc(
+        apply, *fields, dask="parallelized", output_dtypes=[dtype], keep_attrs=False
+    )
+
+
+def _in_slabs(function: Callable[..., Array], dtype: Any, *fields: Array) -> Array:
+    """Apply a function to one slab at a time, so that its temporary arrays stay in the cache."""
+    result = np.empty(np.broadcast_shapes(*map(np.shape, fields)), dtype)
+    arrays = [np.array(field, copy=None, ndmin=result.ndim) for field in fields]
+    if not result.size:
+        return result
+    slabs, size = [], result.size
+    for length in result.shape:
+        size //= length
+        step = max(1, _SLAB_VALUES // size)
+        slabs.append([slice(first, first + step) for first in range(0, length, step)])
+    for slab in product(*slabs):
+        cuts = (map(_cut, array.shape, slab) for array in arrays)
+        result[slab] = function(*(array[*cut] for array, cut in zip(arrays, cuts, strict=True)))
+    return result
+
+
+def _cut(length: int, slab: slice) -> slice:
+    return slab if length > 1 else slice(None)  # an axis of length 1 is broadcast
 
 
 def _shared_span(needs: list[xr.DataArray], name: str) -> tuple[Any, str]:
@@ -304,7 +323,11 @@ def _during(variable: xr.DataArray, span: Any, leading: xr.DataArray, name: str)
     values = variable.variable.to_base_variable()
     there = values.isel({axis: np.where(other < 0, np.arange(stamps.size), other)})
     there = there.chunk(values.chunksizes) if values.chunks else there
-    return (values + there.fillna(values)) / 2
+    return _pointwise(_mean_of_known, float_type(values), values, there)
+
+
+def _mean_of_known(here: Array, there: Array) -> Array:
+    return np.where(np.isnan(there), here, (here + there) / 2)
 
 
 def _setting(data: xr.Dataset, key: str, span: Any, name: str) -> xr.Variable:
@@ -330,5 +353,8 @@ def _setting(data: xr.Dataset, key: str, span: Any, name: str) -> xr.Variable:
     parts = [x.to_base_variable() for x in parts]
     if chunks:
         parts = [x.chunk({dim: chunks.get(dim, -1) for dim in x.dims}) for x in parts]
-    found = xr.apply_ufunc(sunshine, *parts, dask="parallelized", output_dtypes=["f4"])
-    return found * np.float32(SOLAR_CONSTANT * DAY)
+    return _pointwise(_joules_above_atmosphere, np.float32, *parts)
+
+
+def _joules_above_atmosphere(start: Array, length: Array, lat: Array, lon: Array) -> Array:
+    return sunshine(start, length, lat, lon) * np.float32(SOLAR_CONSTANT * DAY)

@@ -13,7 +13,8 @@ from xdownscale.providers.readings import DeliveredField, Reading
 _WINDOW = re.compile(r"(\d+) ?h(?:ours?)? (ending|from) (?:at )?(?:(\d\d) ?UTC|time)")
 _PERIOD = r"(?:hourly|daily|weekly|monthly|annual|yearly|time|\d+[- ]?(?:h|hr|hour|day)s?)"
 _MEAN_IN_TIME = re.compile(
-    rf"(?i)\b{_PERIOD}[- ](mean|averaged?)\b|\b(mean|average) (of |over )?(the )?{_PERIOD}\b"
+    rf"(?i)\b{_PERIOD}[- ](mean|averaged?)\b(?! sea[- ]level)"
+    rf"|\b(mean|average) (of |over )?(the )?{_PERIOD}\b"
 )
 _PLAIN_MEAN = re.compile(r"(?i)(mean|average) ((air|surface|2 ?m) )*temperature")
 _DAILY = re.compile(r"(?i)\bdaily\b|\b24[- ]?h")
@@ -25,10 +26,12 @@ def statistic(field: DeliveredField, *, bounded: bool = False) -> str:
     The exception is a quantity with daily extremes, such as temperature, whose daily and monthly
     series are means by custom.
     """
-    if field.statistic or not extremes_of(field.quantity.name):
-        return field.statistic or "point"
     timing, text = field.timing, str(field.attrs.get("long_name"))
-    if timing.monthly or _MEAN_IN_TIME.search(text):
+    if field.statistic or _MEAN_IN_TIME.search(text):
+        return field.statistic or "mean"
+    if not extremes_of(field.quantity.name):
+        return "point"
+    if timing.monthly:
         return "mean"
     if timing.least_gap >= DAY and _PLAIN_MEAN.fullmatch(text):
         return "mean"

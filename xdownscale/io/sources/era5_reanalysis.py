@@ -1,8 +1,10 @@
 """ERA5, from Google's analysis-ready copy (ARCO) or from the Climate Data Store."""
 
+import warnings
 from collections.abc import Sequence
 from functools import cached_property, partial
 from pathlib import Path
+from time import time as clock
 from typing import Any
 
 import numpy as np
@@ -21,7 +23,7 @@ from xdownscale.io import combining
 from xdownscale.io.opening import open_dataset
 from xdownscale.io.sources import fetching
 from xdownscale.models import transfers
-from xdownscale.models.downloads import cache_folder, cached, is_url
+from xdownscale.models.downloads import cache_folder, cached, is_sound, is_url
 from xdownscale.ops.crop import as_slice, cut
 from xdownscale.ops.standardize import standard_dataset
 
@@ -46,6 +48,7 @@ _UPPER_NAMES = {
     **{c: f"{c}_component_of_wind" for c in "uv"},
 }
 _FILE_VALUES = 1 << 25  # at most this many values are held at once, and cached as one file
+_PRELIMINARY = 125 * DAY  # final values replace a month's two to three months after its end
 _CDS_FIELDS = 8000  # in one request; the store refuses about 10,000 as too costly in NetCDF
 
 
@@ -193,13 +196,18 @@ class _Store:
         runs = np.split(stamps, np.flatnonzero(periods[1:] != periods[:-1]) + 1)
         return [run[first : first + most] for run in runs for first in range(0, run.size, most)]
 
-    def name(self, names: Sequence[str], stamps: Seconds) -> str:
+    def name(self, names: Sequence[str], stamps: Seconds, *, preliminary: bool = False) -> str:
         label = str(stamps[0].astype("M8[s]").astype("M8[h]"))
+        if preliminary or stamps[-1] > clock() - _PRELIMINARY:
+            label += "-preliminary"
         request = (self.provider, sorted(names), stamps.tolist(), self.box)
         return fetching.cache_name("era5", label, request, ".nc")
 
     def file(self, names: Sequence[str], stamps: Seconds) -> Path:
-        """One batch in the cache, which it enters only once it has been read back whole."""
+        """One batch in the cache, which it enters only once it has been read back whole.
+
+        Preliminary values are fetched again when they are final, but serve until that succeeds.
+        """
 
         def write_and_check(file: Path) -> None:
             try:
@@ -215,7 +223,14 @@ class _Store:
                 ) from error
 
         check = partial(_check_batch, names, stamps)
-        return cached(self.name(names, stamps), write_and_check, check=check)
+        try:
+            return cached(self.name(names, stamps), write_and_check, check=check)
+        except DownloadError as error:
+            earlier = cache_folder() / self.name(names, stamps, preliminary=True)
+            if not is_sound(earlier, check=check):
+                raise
+            warnings.warn(f"Using the preliminary ERA5 in {earlier}. {error}", stacklevel=3)
+            return earlier
 
     def write(self, names: Sequence[str], stamps: Seconds, file: Path) -> None:
         raise NotImplementedError
