@@ -8,8 +8,9 @@ import xarray as xr
 import xdownscale as xd
 from benchmarks import weather
 from benchmarks.job import Job, case
-from xdownscale.fields.quantities import CHANNELS, QUANTITIES, split_level
+from xdownscale.fields.quantities import QUANTITIES, split_level
 from xdownscale.models.devices import pick_device, pick_precision
+from xdownscale.providers.fourcastnet_files import CHANNELS
 
 KINDS = {name: QUANTITIES[(split_level(name) or [name])[0]] for name in CHANNELS[:20]}
 MEANS = np.array([np.mean(quantity.plausible) for quantity in KINDS.values()], np.float32)

@@ -17,7 +17,7 @@ from xdownscale.errors import (
     TooLargeError,
     UnitsError,
 )
-from xdownscale.fields.quantities import CHANNELS
+from xdownscale.providers.fourcastnet_files import CHANNELS
 
 KELVIN, METRES = {"units": "K"}, {"units": "m", "long_name": "Total precipitation"}
 DEGREES = (0.5, 0, 10, 0, -0.5, 45)

@@ -18,9 +18,9 @@ from tests.manual.examples import blocks, docstring, run
 from tests.manual.files import regions
 from tests.servers import refusing
 from xdownscale.errors import DownloadError, InputError, TooLargeError
-from xdownscale.fields.quantities import CHANNELS
 from xdownscale.io.sources import era5_reanalysis, fetching, model_runs
 from xdownscale.ops.channels import pick
+from xdownscale.providers.fourcastnet_files import CHANNELS
 
 FAULTS = [503, 403, "empty", "page", "short", "dropped"]
 

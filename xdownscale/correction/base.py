@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 
 from xdownscale.errors import InputError, MissingVariableError, ModelError
-from xdownscale.fields.quantities import QUANTITIES, bounded_quantity
+from xdownscale.fields.quantities import QUANTITIES, quantity_under_own_name
 from xdownscale.fields.spec import FieldSpec, require_compatible
 from xdownscale.fields.times import TIME_DIMS
 from xdownscale.fields.units import is_in
@@ -179,7 +179,7 @@ class Corrector(Model):
 
 def physical_bounds(observed: xr.DataArray, spec: FieldSpec) -> list[float]:
     """What is physically possible for a variable, in its own units."""
-    row = bounded_quantity(observed.name, observed.attrs)
+    row = quantity_under_own_name(observed.name, observed.attrs)
     if row is None or spec.difference or observed.name in QUANTITIES:
         return list(spec.bounds)
     low, high = row.bounds

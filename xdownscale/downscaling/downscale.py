@@ -42,7 +42,7 @@ from xdownscale.fields.containers import Data
 from xdownscale.fields.conventions import verb_result
 from xdownscale.fields.coverage import with_coverage_as_coords
 from xdownscale.fields.intervals import drop_unused_intervals
-from xdownscale.fields.quantities import QUANTITIES, bounded_quantity
+from xdownscale.fields.quantities import QUANTITIES, quantity_under_own_name
 from xdownscale.fields.spec import HEIGHT_ADJUSTED, FieldSpec, is_calibrated
 from xdownscale.fields.times import Duration
 from xdownscale.grids.grid import Grid
@@ -215,7 +215,7 @@ def _read_specs(data: xr.Dataset, grid: Grid) -> dict[str, FieldSpec]:
             continue
         variable = data[name]
         specs[name] = spec = FieldSpec.of(variable)
-        if name not in QUANTITIES and (row := bounded_quantity(name, variable.attrs)):
+        if name not in QUANTITIES and (row := quantity_under_own_name(name, variable.attrs)):
             bounds = row.bounds if spec.units == row.units else (row.bounds[0], np.inf)
             specs[name] = replace(spec, quantity=replace(spec.quantity, bounds=bounds))
     return specs

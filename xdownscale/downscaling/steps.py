@@ -22,7 +22,12 @@ from xdownscale.fields.containers import float_type
 from xdownscale.fields.coverage import coverage_name, coverage_of
 from xdownscale.fields.directions import is_direction
 from xdownscale.fields.noise import label_keys, mix
-from xdownscale.fields.quantities import Quantity, bounded_quantity, extremes_of, quantity_named
+from xdownscale.fields.quantities import (
+    Quantity,
+    extremes_of,
+    quantity_named,
+    quantity_under_own_name,
+)
 from xdownscale.fields.spec import is_difference
 from xdownscale.fields.times import HOUR, Duration, Seconds
 from xdownscale.ops.coordinates import with_valid_time
@@ -113,7 +118,7 @@ def _new_stamps(spans: list[tuple[Seconds, Seconds, Array]], step: int, axis: st
 
 def _quantity(variable: xr.DataArray) -> Quantity:
     own = quantity_named(variable.name)
-    row = None if own.units else bounded_quantity(variable.name, variable.attrs)
+    row = None if own.units else quantity_under_own_name(variable.name, variable.attrs)
     if row is None:
         return own
     return row if variable.attrs.get("units") == row.units else replace(row, bounds=(0, np.inf))

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from xdownscale.fields.quantities import bounded_quantity, quantity_named
+from xdownscale.fields.quantities import quantity_named, quantity_under_own_name
 
 
 def is_direction(name: object, attrs: Mapping[Any, Any]) -> bool:
@@ -13,7 +13,7 @@ def is_direction(name: object, attrs: Mapping[Any, Any]) -> bool:
     if not str(attrs.get("units")).lower().startswith(("deg", "°")):
         return False
     stated = str(attrs.get("standard_name")).endswith(("_from_direction", "_to_direction"))
-    return stated or (bounded_quantity(name, attrs) or quantity_named(name)).circular
+    return stated or (quantity_under_own_name(name, attrs) or quantity_named(name)).circular
 
 
 def components(degrees: Any) -> tuple[Any, Any]:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from xdownscale.errors import IntervalError
 from xdownscale.fields import times
@@ -68,17 +68,20 @@ def interval_known(variable: xr.DataArray) -> bool:
     return statistic(variable) == "point" if start is None else not np.isnan(start.values).any()
 
 
+def recorded_offsets(variable: xr.DataArray) -> list[NDArray[np.float64]] | None:
+    """A variable's two interval coordinates in seconds, with NaN where unknown; None if absent."""
+    keys, held = interval_names(variable.name), variable.coords.variables
+    return [held[key].values * HOUR for key in keys] if keys[0] in held else None
+
+
 def offsets(variable: xr.DataArray) -> tuple[Seconds, Seconds]:
     """The start and end of each interval in seconds after its stamp, shaped like the time axis."""
     axis = time_axis(variable)
     if axis is None or not interval_known(variable):
         raise IntervalError(_unknown_interval(variable, has_time=axis is not None))
     zero = np.zeros(variable.coords.variables[axis].shape)
-    start, end = (
-        np.rint(zero + np.asarray(variable.coords.variables.get(key, 0)) * HOUR).astype(np.int64)
-        for key in interval_names(variable.name)
-    )
-    return start, end
+    start, end = recorded_offsets(variable) or (zero, zero)
+    return np.rint(zero + start).astype(np.int64), np.rint(zero + end).astype(np.int64)
 
 
 def _unknown_interval(variable: xr.DataArray, *, has_time: bool) -> str:

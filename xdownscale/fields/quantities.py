@@ -227,12 +227,6 @@ QUANTITIES = {q.name: q for q in [
              "hur rh rhum relative_humidity", on_levels=True, bounds=NOT_NEGATIVE),
 ]}
 # fmt: on
-#: FourCastNet's channels in its own order. The paper's backbone and the rain network take 20.
-CHANNELS = (
-    *("u10", "v10", "t2m", "sp", "msl", "t850", "u1000", "v1000", "z1000", "u850"),
-    *("v850", "z850", "u500", "v500", "z500", "t500", "z50", "r500", "r850", "tcwv"),
-    *("u100", "v100", "u250", "v250", "z250", "t250"),
-)
 
 _BY_NAME = {
     (alias, q.on_levels): q.name
@@ -329,7 +323,7 @@ def quantity_of(name: str) -> str:
     return (split_level(name) or (name,))[0]
 
 
-def bounded_quantity(name: object, attrs: Mapping[Any, Any]) -> Quantity | None:
+def quantity_under_own_name(name: object, attrs: Mapping[Any, Any]) -> Quantity | None:
     """The quantity of a variable that keeps its name and units, or that it is an extreme of."""
     name, stated = str(name).lower(), str(attrs.get("standard_name"))
     names = {name, name.removesuffix("min").removesuffix("max")}

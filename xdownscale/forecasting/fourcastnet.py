@@ -16,7 +16,6 @@ from torch import Tensor
 
 from xdownscale.errors import InputError, ModelError
 from xdownscale.fields import times
-from xdownscale.fields.quantities import CHANNELS
 from xdownscale.fields.spec import FieldSpec
 from xdownscale.forecasting.fitting import Dynamics, Recipe, Rollout, fit_dynamics
 from xdownscale.forecasting.normalization import grid_of
@@ -31,6 +30,7 @@ from xdownscale.models.weights import precipitation_weights
 from xdownscale.networks import afno_checkpoints as checkpoints
 from xdownscale.networks.afno import AFNO, AFNOConfig, PrecipitationAFNO
 from xdownscale.ops.channels import Channels
+from xdownscale.providers.fourcastnet_files import CHANNELS
 from xdownscale.training.losses import Loss, find_loss
 from xdownscale.training.options import FitOptions, Options
 from xdownscale.training.split import Validation, split_times

@@ -17,10 +17,12 @@ from xdownscale.fields.atmosphere import SOLAR_CONSTANT, solar_days, sunshine
 from xdownscale.fields.containers import as_dataset, float_type
 from xdownscale.fields.conventions import add_cf_metadata
 from xdownscale.fields.coverage import coverage_attrs, coverage_name, coverage_of
+from xdownscale.fields.intervals import recorded_offsets
 from xdownscale.fields.quantities import Quantity, extremes_of, quantity_named, standard_spelling
 from xdownscale.fields.spec import CALIBRATED, FieldSpec, is_difference
 from xdownscale.fields.times import DAY, HOUR
 from xdownscale.ops import formulae
+from xdownscale.ops.instants import instant_lengths
 from xdownscale.ops.standardize import in_order, standard_dataset
 
 
@@ -250,13 +252,13 @@ def _shared_span(needs: list[xr.DataArray], name: str) -> tuple[Any, str]:
     spans = [need for need in needs if intervals.statistic(need) != "point"]
     if not spans:
         return None, "point"
-    spec, sides = FieldSpec.of(spans[0]), _sides(spans[0])
+    spec, sides = FieldSpec.of(spans[0]), recorded_offsets(spans[0])
     for need in needs:
         # Daily series with no labels are means by custom, though only temperature is read so.
-        unlabelled = "cell_methods" not in need.attrs and _sides(need) is None
+        unlabelled = "cell_methods" not in need.attrs and recorded_offsets(need) is None
         if unlabelled and (spec.hours or 0) >= 24:
             continue
-        alike = np.array_equal(_sides(need) or 0, sides or 0, equal_nan=True)
+        alike = np.array_equal(recorded_offsets(need) or 0, sides or 0, equal_nan=True)
         if not alike or intervals.statistic(need) != spec.statistic:
             raise IntervalError(
                 f"{name!r} needs values of the same times, but {spans[0].name!r} holds {spec} and "
@@ -266,17 +268,11 @@ def _shared_span(needs: list[xr.DataArray], name: str) -> tuple[Any, str]:
     return sides, spec.statistic
 
 
-def _sides(variable: xr.DataArray) -> list[Array] | None:
-    """The interval coordinates in seconds, which are NaN if unknown."""
-    keys = intervals.interval_names(variable.name)
-    return [variable[key].values * HOUR for key in keys] if keys[0] in variable.coords else None
-
-
 def _span(data: xr.Dataset, leading: xr.DataArray) -> Any:
     """The intervals of an amount: its leading input's, or else the steps between the instants."""
     axis = times.time_axis(data)
     if quantity_named(leading.name).multiplicative:  # a share of rain needs no known interval
-        return _sides(leading)
+        return recorded_offsets(leading)
     if intervals.statistic(leading) != "point" or axis is None:
         return intervals.offsets(leading)
     stamps = times.seconds(data[axis])
@@ -286,16 +282,14 @@ def _span(data: xr.Dataset, leading: xr.DataArray) -> Any:
             "you select a time."
         )
     order = np.argsort(stamps)
-    waits = np.diff(stamps[order])
-    if axis == "time":  # a longer wait is a gap
-        waits = np.minimum(waits, times.regular_step(stamps) or waits)
-    start = -np.append(waits[0], waits)[np.argsort(order)]
+    lengths = instant_lengths(stamps[order], axis)  # each until the next instant
+    start = -np.append(lengths[0], lengths[:-1])[np.argsort(order)]
     return start, 0 * start
 
 
 def _during(variable: xr.DataArray, span: Any, leading: xr.DataArray, name: str) -> xr.Variable:
     """A variable over each interval. Of instants, that is the mean of those at its two ends."""
-    axis, own = times.time_axis(variable), _sides(variable)
+    axis, own = times.time_axis(variable), recorded_offsets(variable)
     if span is None or np.isnan(span[0]).any():
         return variable.variable
     start, end = span

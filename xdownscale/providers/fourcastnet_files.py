@@ -9,9 +9,15 @@ import xarray as xr
 
 from xdownscale.errors import InputError, IntervalError
 from xdownscale.fields.intervals import interval_coords
-from xdownscale.fields.quantities import CHANNELS, quantity_named
+from xdownscale.fields.quantities import quantity_named
 from xdownscale.fields.times import HOUR, dates
 
+#: FourCastNet's channels in its own order. The paper's backbone and the rain network take 20.
+CHANNELS = (
+    *("u10", "v10", "t2m", "sp", "msl", "t850", "u1000", "v1000", "z1000", "u850"),
+    *("v850", "z850", "u500", "v500", "z500", "t500", "z50", "r500", "r850", "tcwv"),
+    *("u100", "v100", "u250", "v250", "z250", "t250"),
+)
 STEP = 6 * HOUR
 #: The array of channels, and the array of rain in metres over the step that follows each stamp.
 FIELDS, RAIN = "fields", "tp"

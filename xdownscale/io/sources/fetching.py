@@ -12,13 +12,14 @@ import xarray as xr
 from xdownscale._support import progress_bar
 from xdownscale.errors import InputError, MissingVariableError, TooLargeError, choices
 from xdownscale.fields import intervals, times
-from xdownscale.fields.quantities import CHANNELS, standard_spelling
+from xdownscale.fields.quantities import standard_spelling
 from xdownscale.fields.times import Seconds
 from xdownscale.grids.regions import Region
 from xdownscale.grids.spacing import MARGIN
 from xdownscale.models.downloads import CACHE_VARIABLE, cache_folder, is_url
 from xdownscale.ops.crop import as_slice
 from xdownscale.ops.windows import Windows
+from xdownscale.providers.fourcastnet_files import CHANNELS
 
 SPACING = 0.25  # degrees, of ERA5 and of the open forecasts
 CONNECTIONS = 8
