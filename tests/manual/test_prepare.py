@@ -94,7 +94,7 @@ def test_ncep(tmp_path, prepared):
         "air.2m.gauss": (280, "degK", gaussian),
         "prate.sfc.gauss": (3 / 86400, "Kg/m^2/s", gaussian),
     }
-    attrs = {"dataset": "NCEP Reanalysis Daily Averages", "statistic": "Mean"}
+    attrs = {"dataset": "NCEP Reanalysis Daily Averages", "long_name": "mean Daily value"}
     for file, (value, units, axes) in files.items():
         data = field(file.partition(".")[0], value, units, attrs, time=DAYS, **axes)
         data.assign_coords(upper if "level" in axes else {}).to_netcdf(tmp_path / f"{file}.2002.nc")
@@ -104,6 +104,7 @@ def test_ncep(tmp_path, prepared):
     expected = {"t": 270, "q": 0.002, "z": 9806.65, "msl": 101000, "t2m": 280, "tp": 3}
     for name, value in expected.items():
         np.testing.assert_allclose(winter[name], value, rtol=1e-5)
+    assert "time: mean" in winter["msl"].attrs["cell_methods"]  # or CMIP's days would be refused
     assert found["ncep_iberia_djf"]["t"].shape == (2, 1, 5, 7)
     assert found["ncep_psl_natlantic_daily_2001_2010"]["lon"].values[[0, -1]].tolist() == [-70, 10]
 
