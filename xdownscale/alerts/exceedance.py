@@ -16,6 +16,7 @@ from xdownscale.alerts.rules import ROUNDING, USUAL_COVERAGE, Rule
 from xdownscale.alerts.thresholds import Limit
 from xdownscale.fields.keeping import keeping_chunks
 from xdownscale.grids.shares import Footprint
+from xdownscale.grids.sphere import wrap
 from xdownscale.ops.space import Space
 
 #: The name of a result, or its name and the level whose threshold it is about.
@@ -201,7 +202,7 @@ class Judge:
     @cached_property
     def _positions(self) -> tuple[Array, ...]:
         grid = self.space.require_positions("Warning by region")
-        return np.broadcast_arrays(grid.lat, (grid.lon + 180) % 360 - 180)
+        return np.broadcast_arrays(grid.lat, wrap(grid.lon))
 
     @cached_property
     def _matrix(self) -> list[tuple[int, str, float]]:

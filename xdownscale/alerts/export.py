@@ -15,6 +15,7 @@ from xdownscale._support import atomic_path, require
 from xdownscale.alerts.levels import LEVELS
 from xdownscale.alerts.table import outlines_of, read_warnings, spells
 from xdownscale.fields.tables import escape_formula
+from xdownscale.grids.sphere import wrap
 from xdownscale.ops.space import Space
 
 # Any warning comes before unknown, and unknown before none.
@@ -106,7 +107,7 @@ def place_geometries(warnings: xr.Dataset) -> list[dict[str, Any]]:
     """Each place as GeoJSON: within 180 degrees of Greenwich, with outlines anticlockwise."""
     if "region" not in warnings.dims:
         grid = Space.of(warnings).require_positions("Exporting stations")
-        points = zip((grid.lon + 180) % 360 - 180, grid.lat, strict=True)
+        points = zip(wrap(grid.lon), grid.lat, strict=True)
         return [{"type": "Point", "coordinates": np.round(xy, 5).tolist()} for xy in points]
     shapely, result = require("shapely", "geo"), []
     for shape in shapely.make_valid(outlines_of(warnings)):

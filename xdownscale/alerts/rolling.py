@@ -10,7 +10,7 @@ import xarray as xr
 
 from xdownscale._support import Array
 from xdownscale.alerts.rules import ROUNDING, STATISTICS, USUAL_COVERAGE, Rule
-from xdownscale.alerts.steps import Steps, time_origin
+from xdownscale.alerts.steps import Steps
 from xdownscale.alerts.windows import RollingWindows
 from xdownscale.errors import InputError, IntervalError, MissingVariableError, choices
 from xdownscale.fields import intervals, times
@@ -19,6 +19,7 @@ from xdownscale.fields.spec import FieldSpec
 from xdownscale.fields.times import DAY, HOUR, Seconds
 from xdownscale.ops.derive import can_derive, ingredients, with_derived
 from xdownscale.ops.space import field_names
+from xdownscale.ops.windows import first_origin
 
 #: The widest spacing of values that still catches the day's extremes.
 MAX_SPACING = 3 * HOUR
@@ -107,7 +108,9 @@ def roll(
         least = max(least, 0)  # a missing step takes nothing from a total
     if variable.name != rule.quantity.name:
         _require_peaks(steps.spacing, rule)
-        parts, held, absent = _days(steps, _starting_hour(data, axis), times.time_of_day(day_start))
+        parts, held, absent = _days(
+            steps, first_origin(data, axis) % DAY, times.time_of_day(day_start)
+        )
         spec = FieldSpec(
             rule.quantity, spec.units, str(rule.quantity.statistic), 24, spec.difference
         )
@@ -221,17 +224,6 @@ def _windows(steps: Steps, spec: FieldSpec, rule: Rule) -> tuple[RollingWindows,
         absent = np.minimum(absent, 0)
     kept = (opening >= steps.start[0]) & (absent >= 0)
     return RollingWindows(steps.axis, first[kept], last[kept]), absent[kept]
-
-
-def _starting_hour(data: xr.Dataset, axis: str) -> int:
-    """The time of day at which the axis starts. Days follow the clock, so runs must share it."""
-    hours = np.unique(time_origin(data, axis) % DAY)
-    if len(hours) > 1:
-        raise IntervalError(
-            "The forecasts start at different hours, so their days fall at different lead times. "
-            "Warn from each hour's runs apart: data.groupby('init_time.hour')."
-        )
-    return int(hours[0])
 
 
 def _days(steps: Steps, origin: int, shift: int) -> tuple[Steps, RollingWindows, Seconds]:

@@ -17,6 +17,7 @@ from xdownscale.alerts.rules import Rule, is_plain
 from xdownscale.errors import InputError
 from xdownscale.fields.spec import CALIBRATED
 from xdownscale.fields.units import conversion_between, is_in
+from xdownscale.grids.sphere import wrap
 
 #: What texts call the share of the members that reach a threshold: calibrated ones, and others.
 PROBABILITY, SHARE = "probability", "share of members"
@@ -203,7 +204,7 @@ def local_event(
 
 def position_in_words(lat: float, lon: float) -> str:
     """A position such as 45.93°N 7.87°E."""
-    lon = (lon + 180) % 360 - 180
+    lon = wrap(lon)
     return f"{abs(lat):.2f}°{'NS'[lat < 0]} {abs(lon):.2f}°{'EW'[lon < 0]}"
 
 

@@ -12,8 +12,10 @@ from xdownscale.cyclones.following import SAME_STORM
 from xdownscale.cyclones.tracks import Fixes, known_at, stamps_of, standard_tracks, time_dim
 from xdownscale.errors import InputError, IntervalError
 from xdownscale.fields import times
-from xdownscale.fields.conventions import provenance, verb_result
+from xdownscale.fields.conventions import add_cf_metadata, provenance
 from xdownscale.grids.sphere import distance, unit_vectors
+from xdownscale.verification.evaluation import CONFIDENCE
+from xdownscale.verification.pairing import by_name
 
 _DRIFT = 10.0  # km/h by which a track that begins late may have left its storm
 _SCORES = {
@@ -56,9 +58,7 @@ def verify_tracks(tracks: xr.Dataset | Mapping[str, xr.Dataset], best: xr.Datase
     >>> round(xd.verify_tracks(storm(179.5), storm(-179.5))["position_error"].item(), 2)
     111.19
     """
-    several = isinstance(tracks, Mapping) and not isinstance(tracks, xr.Dataset)
-    named: Mapping[Any, Any] = tracks if several else {"": tracks}
-    inputs = {f"The tracks {name}".strip(): one for name, one in named.items()}
+    inputs, titles = by_name(tracks, "The tracks")
     candidates = _common([standard_tracks(one, role) for role, one in inputs.items()])
     best, first = standard_tracks(best, "best"), candidates[0]
     forecast = "lead_time" in first.dims
@@ -107,15 +107,14 @@ def verify_tracks(tracks: xr.Dataset | Mapping[str, xr.Dataset], best: xr.Datase
         ("storms", shared.any(1).sum(0), "storms"),
     ):
         fields[name] = "lead_time", values, {"long_name": words, "units": "1"}
-    result = xr.Dataset(fields, {"forecast": list(map(str, named))})
-    result = result if several else result.isel(forecast=0, drop=True)
+    result = xr.Dataset(fields)
+    result = result.assign_coords(forecast=titles) if titles else result.isel(forecast=0)
     result = (
         result.assign_coords(lead_time=first["lead_time"])
         if forecast
         else result.squeeze("lead_time")
     )
-    source = xr.Dataset(attrs=provenance(inputs))
-    return verb_result(result, "verify_tracks", source=source, like=result)
+    return add_cf_metadata(result, provenance(inputs), "verify_tracks")
 
 
 def _common(candidates: list[xr.Dataset]) -> list[xr.Dataset]:
@@ -186,4 +185,4 @@ def _mean_and_margin(errors: Array, counted: Array) -> tuple[Array, Array]:
     with np.errstate(invalid="ignore", divide="ignore"):
         mean = totals.sum(1) / counts.sum(0)
         scatter = ((totals - mean[:, None] * counts) ** 2).sum(1) * storms / (storms - 1)
-        return mean, stdtrit(storms - 1, 0.975) * np.sqrt(scatter) / counts.sum(0)
+        return mean, stdtrit(storms - 1, (1 + CONFIDENCE) / 2) * np.sqrt(scatter) / counts.sum(0)

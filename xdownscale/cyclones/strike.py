@@ -16,7 +16,7 @@ from xdownscale.grids import sphere
 from xdownscale.grids.grid import Grid
 from xdownscale.grids.sphere import between, distance
 from xdownscale.ops.coordinates import standard_coordinates
-from xdownscale.ops.remapping import spatial_coords
+from xdownscale.ops.space import spatial_coords
 
 _PIECES = 12  # of a track, along one radius: this misses 0.1% of the radius at most
 

@@ -14,7 +14,7 @@ from xdownscale.cyclones.tracks import ATTRS, interpolate, known_at, standard_tr
 from xdownscale.errors import InputError
 from xdownscale.fields import times
 from xdownscale.fields.containers import as_dataset
-from xdownscale.fields.conventions import verb_result
+from xdownscale.fields.conventions import add_cf_metadata
 from xdownscale.fields.units import value_in
 from xdownscale.grids import sphere
 from xdownscale.grids.sphere import continuous, distance
@@ -113,7 +113,7 @@ def track_cyclones(
     for name in result.data_vars.keys() - {"lat", "lon"}:
         result.variables[name].encoding["coordinates"] = places
     how = "from known positions" if start is not None else f"at least {depth / 100:g} hPa deep"
-    return verb_result(result, f"track_cyclones, {how}", source=dataset, like=result)
+    return add_cf_metadata(result, dataset.attrs, f"track_cyclones, {how}")
 
 
 def _starting_positions(start: Any) -> Any:

@@ -11,6 +11,7 @@ from xdownscale.downscaling.surface import Surface, above_water, field_on
 from xdownscale.errors import GridError
 from xdownscale.grids.grid import SLACK, Grid, no_overlap
 from xdownscale.grids.spacing import MARGIN
+from xdownscale.grids.sphere import wrap
 from xdownscale.ops.crop import as_slice
 
 _POINTS_REACH = 32  # that any model is taken to have
@@ -31,7 +32,7 @@ class View:
             return cls(grid.axes[0].order, grid.axes[1].order)
         i, j = (size // 2 - 1 for size in grid.shape)
         corner = grid[i : i + 2, j : j + 2]
-        lat, lon = corner.lat - corner.lat[0, 0], (corner.lon - corner.lon[0, 0] + 180) % 360 - 180
+        lat, lon = corner.lat - corner.lat[0, 0], wrap(corner.lon - corner.lon[0, 0])
         swap = bool(abs(lat[0, 1]) > abs(lat[1, 0]))
         lat, lon = (lat.T, lon.T) if swap else (lat, lon)
         rows, columns = (np.arange(size) for size in (grid.shape[::-1] if swap else grid.shape))

@@ -12,6 +12,7 @@ from xdownscale.errors import GridError, InputError, MissingVariableError
 from xdownscale.fields.containers import as_dataset
 from xdownscale.grids.grid import Grid
 from xdownscale.grids.operator import operator
+from xdownscale.grids.sphere import wrap
 from xdownscale.ops.align import match_points
 from xdownscale.ops.coordinates import standard_coordinates
 from xdownscale.ops.regrid import regrid
@@ -145,7 +146,7 @@ def above_water(height: Array, grid: Grid) -> Array:
     from scipy import ndimage
 
     height, below = height.copy(), height < 0
-    lon = (grid.lon + 180) % 360 - 180
+    lon = wrap(grid.lon)
     for west, south, east, north, floor in _BASINS:
         rows, columns = (grid.lat >= south) & (grid.lat <= north), (lon >= west) & (lon <= east)
         if rows.any() and columns.any():

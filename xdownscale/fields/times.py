@@ -16,6 +16,7 @@ from xdownscale.fields.units import value_in
 
 HOUR, DAY = 3600, 86400
 TIME_DIMS = ("init_time", "time", "lead_time")
+SEASONS = ("DJF", "MAM", "JJA", "SON")
 _EPOCH = "seconds since 1970-01-01"
 _YEAR_DAYS = {"360_day": 360, "noleap": 365, "all_leap": 366, "julian": 365.25}
 

@@ -4,6 +4,7 @@ import numpy as np
 
 from xdownscale._support import Array
 from xdownscale.errors import GridError
+from xdownscale.grids.sphere import wrap
 
 TOLERANCE = 1e-4  # degrees: above float32 rounding at 360, and about 11 m
 
@@ -51,10 +52,7 @@ class Axis:
 
     def near(self, values: Array) -> Array:
         """Longitudes moved by whole turns to lie nearest this axis; latitudes as they are."""
-        if not self.longitude:
-            return values
-        middle = (self.edges[0] + self.edges[-1]) / 2
-        return values - 360 * np.floor((values - middle + 180) / 360)
+        return wrap(values, (self.edges[0] + self.edges[-1]) / 2) if self.longitude else values
 
     def position(self, values: Array) -> Array:
         """Fractional index into ``values``, extrapolated beyond the ends."""

@@ -74,6 +74,7 @@ class Grid:
 
     A *separable* grid has ``lat`` shaped (rows, 1) and ``lon`` (1, columns), and two ``axes``.
     Other grids have both in full. Stations have one dimension, and a single point none.
+    A grid ``has_cells`` if it extends in both directions.
     """
 
     def __init__(self, lat: Array, lon: Array, dims: tuple[Hashable, ...] = ("y", "x")) -> None:
@@ -81,6 +82,7 @@ class Grid:
         self.dims = dims
         self.shape = np.broadcast_shapes(self.lat.shape, self.lon.shape)
         self.is_points = len(dims) != 2
+        self.has_cells = not self.is_points and min(self.shape) > 1
         self.separable = not self.is_points and self.lat.shape[1] == self.lon.shape[0] == 1
 
     @classmethod
@@ -175,7 +177,7 @@ class Grid:
 
     def require_cells(self, purpose: str) -> None:
         """Refuse stations, and 2-D coordinates too thin or too patchy to have cells."""
-        thin = not self.separable and (self.is_points or min(self.shape) < 2)
+        thin = not (self.separable or self.has_cells)
         if thin or np.isnan(self.lat).any() or np.isnan(self.lon).any():
             raise GridError(
                 f"{purpose} needs a grid with complete coordinates, but found {self} on "
@@ -196,7 +198,7 @@ class Grid:
                 for axis, stored in zip(self.axes, (self.lat, self.lon), strict=True)
             )
             return np.outer(height * sphere.EARTH_RADIUS**2, width)
-        if self.is_points or min(self.shape) < 2:
+        if not self.has_cells:
             return np.ones(self.shape)
         down, across = np.gradient(self.vectors, axis=(1, 2))
         return np.linalg.norm(np.cross(down, across, axis=0), axis=0) * sphere.EARTH_RADIUS**2

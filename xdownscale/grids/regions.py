@@ -13,6 +13,7 @@ from xdownscale.errors import GridError, choices
 from xdownscale.grids.axis import TOLERANCE
 from xdownscale.grids.grid import Grid
 from xdownscale.grids.outlines import in_one_piece, valid_outline
+from xdownscale.grids.sphere import wrap
 
 # West, south, east, north: boxes round the land, not its outline.
 NAMED = {
@@ -83,7 +84,7 @@ class Region:
 
     def unwrap(self, lon: Array) -> Array:
         """Longitudes moved by whole turns to lie nearest the box."""
-        return lon - 360 * np.floor((lon - (self.west + self.east) / 2 + 180) / 360)
+        return wrap(lon, (self.west + self.east) / 2)
 
     def spans(self, grid: Grid) -> tuple[Array, Array]:
         """Whether each latitude, and each longitude, is in the box, edges included."""

@@ -12,7 +12,9 @@ from xdownscale.grids.grid import Grid
 from xdownscale.grids.sphere import KM_PER_DEGREE
 
 MAX_POINTS = 500_000_000
-MARGIN = 16  # coarse cells beyond a point that its downscaled value can depend on
+#: The coarse cells beyond a point that its downscaled value can depend on. Forecasts and downloads
+#: keep as many round a region, so that it can be downscaled later.
+MARGIN = 16
 _ANGLES = {"deg": 1, "degree": 1, "degrees": 1, "°": 1, "arcmin": 60, "arcsec": 3600}
 
 

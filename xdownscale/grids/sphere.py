@@ -3,6 +3,8 @@
 Positions are unit vectors along the first axis of an array, so no meridian is special.
 """
 
+from typing import Any
+
 import numpy as np
 
 from xdownscale._support import Array
@@ -46,6 +48,11 @@ def around(centres: Array, bearings: Array, kilometres: Array) -> Array:
     heading = east[..., None] * np.sin(bearings) + north[..., None] * np.cos(bearings)
     angle = kilometres / EARTH_RADIUS
     return centres[..., None, None] * np.cos(angle) + heading[..., None] * np.sin(angle)
+
+
+def wrap(lon: Any, middle: float = 0.0) -> Any:
+    """Longitudes moved by whole turns to lie within 180 degrees of ``middle``."""
+    return lon - 360 * np.floor((lon - middle + 180) / 360)
 
 
 def continuous(lon: Array, west: float) -> Array:

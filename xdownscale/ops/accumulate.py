@@ -16,8 +16,9 @@ from xdownscale.fields.coverage import coverage_attrs, coverage_name, coverage_o
 from xdownscale.fields.quantities import extremes_of, quantity_named
 from xdownscale.fields.times import DAY, HOUR, Duration, Seconds
 from xdownscale.ops.coordinates import with_valid_time
+from xdownscale.ops.series import with_time_axis
 from xdownscale.ops.standardize import standard_dataset
-from xdownscale.ops.windows import Spans, Windows
+from xdownscale.ops.windows import Spans, Windows, first_origin
 
 _MONTHS = {"month": 1, "MS": 1, "1MS": 1, "1M": 1, "year": 12, "YS": 12, "1YS": 12, "1Y": 12}
 
@@ -57,9 +58,8 @@ def accumulate(data: Data, window: Duration, *, day_start: Duration | float | No
     axis = times.time_axis(dataset)
     if axis is None:
         raise IntervalError("accumulate needs a time or lead_time coordinate, but found neither.")
-    if axis not in dataset.dims:
-        dataset = _as_series(dataset, axis)
-    origin = _origin(dataset) if axis == "lead_time" else 0
+    dataset = with_time_axis(dataset)
+    origin = first_origin(dataset, axis)
     stamps = times.seconds(dataset[axis]) + origin
     series = [k for k, v in dataset.data_vars.items() if axis in v.dims and v.dtype.kind in "iuf"]
     if not series:
@@ -108,25 +108,6 @@ def accumulate(data: Data, window: Duration, *, day_start: Duration | float | No
     if axis == "lead_time":
         result = with_valid_time(result)
     return verb_result(result, f"accumulate over {window}", source=dataset, like=data)
-
-
-def _as_series(data: xr.Dataset, axis: str) -> xr.Dataset:
-    """A single time as a series of one."""
-    fields = [name for name in data.data_vars if name != "elevation"]
-    own = intervals.intervals_held(data)
-    series = data[fields].reset_coords(own).expand_dims(axis).set_coords(own)
-    return series.assign({name: data.variables[name] for name in data.data_vars.keys() - fields})
-
-
-def _origin(forecast: xr.Dataset) -> int:
-    """The start of a forecast; windows follow the clock, so all runs must share its hour."""
-    starts = np.atleast_1d(times.seconds(forecast["init_time"]))
-    if np.unique(starts % DAY).size > 1:
-        raise IntervalError(
-            "The forecasts start at different hours, so their windows fall at different lead "
-            "times. Accumulate each hour's runs apart: data.groupby('init_time.hour')."
-        )
-    return int(starts[0])
 
 
 def _spans(variable: xr.DataArray, stamps: Seconds, *, daily: bool) -> Spans:

@@ -15,7 +15,7 @@ from xdownscale.grids import sphere
 from xdownscale.grids.axis import TOLERANCE, Axis
 from xdownscale.grids.grid import Grid
 from xdownscale.ops.crop import as_slice
-from xdownscale.ops.remapping import spatial_coords
+from xdownscale.ops.space import spatial_coords
 from xdownscale.ops.windows import Windows
 
 

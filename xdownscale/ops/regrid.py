@@ -84,10 +84,8 @@ def regrid(
     points = _target_points(source, target)
     grid = Grid.of(points)
     if method == "auto":
-        has_cells = not grid.is_points and min(grid.shape) > 1
-        method = (
-            "conservative" if has_cells and grid.spacing > 1.01 * source.spacing else "bilinear"
-        )
+        coarser = grid.has_cells and grid.spacing > 1.01 * source.spacing
+        method = "conservative" if coarser else "bilinear"
 
     heights: list[Hashable] = [
         key for key in dataset.coords if key == "elevation" and fills_grid(dataset, key, source)

@@ -10,11 +10,12 @@ import numpy as np
 import xarray as xr
 
 from xdownscale._support import Array
-from xdownscale.fields.coverage import coverage_attrs, coverage_name, coverage_names, coverage_of
+from xdownscale.fields.coverage import coverage_attrs, coverage_name, coverage_of
 from xdownscale.fields.directions import components, direction, is_direction
-from xdownscale.grids.grid import Grid, find_coordinate, variables_of
+from xdownscale.grids.grid import Grid, find_coordinate
 from xdownscale.grids.mapping import map_fields
 from xdownscale.grids.projections import find_crs
+from xdownscale.ops.space import place_variables, spatial_coords
 
 
 def known_share(values: Array, share: Array | None) -> Array:
@@ -99,26 +100,6 @@ def fills_grid(data: xr.Dataset, name: Hashable, grid: Grid) -> bool:
     return set(grid.dims) <= set(variable.dims) and variable.dtype.kind in "iufb"
 
 
-def spatial_coords(data: xr.Dataset | xr.DataArray, grid: Grid) -> dict[Hashable, xr.Variable]:
-    """The coordinates that say where the points are, with the CRS."""
-    held = variables_of(data)
-    coords = {name: held[name].copy(deep=False) for name in _spatial_names(data, grid)}
-    for variable in coords.values():
-        variable.attrs.pop("bounds", None)
-    return coords
-
-
-def _spatial_names(data: xr.Dataset | xr.DataArray, grid: Grid) -> list[Hashable]:
-    names = {find_coordinate(data, "latitude"), find_coordinate(data, "longitude")}
-    names.add(find_crs(variables_of(data)))
-    labels, dims = set(data.coords) - set(coverage_names(data)), set(grid.dims)
-    return [
-        name
-        for name, variable in variables_of(data).items()
-        if name in names or (name in labels and variable.dims and dims.issuperset(variable.dims))
-    ]
-
-
 def on_points(
     data: xr.Dataset,
     source: Grid,
@@ -131,7 +112,7 @@ def on_points(
     A field that is the coverage of another becomes a coordinate.
     """
     places = {k: v for k, v in spatial_coords(points, grid).items() if k not in fields}
-    stale, dims = {*_spatial_names(data, source), *places, *fields}, set(source.dims)
+    stale, dims = {*place_variables(data, source.dims), *places, *fields}, set(source.dims)
     kept = {k: v for k, v in data.variables.items() if k not in stale and dims.isdisjoint(v.dims)}
     shares = {key: fields[key] for key in map(coverage_name, fields) if key in fields}
     coords = {key: kept[key] for key in data.coords if key in kept} | places | shares

@@ -96,7 +96,7 @@ def with_time_axis(data: xr.Dataset) -> xr.Dataset:
     axis = str(times.time_axis(data))
     if axis in data.dims:
         return data
-    fields = {name: along_too(data[name], axis) for name in field_names(data)}
+    fields = {name: along_too(data[name], axis) for name in field_names(data) or data.data_vars}
     along = [axis, *intervals_held(data), *{"valid_time"} & set(data.coords)]
     coords = {key: along_too(data[key], axis) for key in along}
     return data.assign_coords(coords).assign(fields)

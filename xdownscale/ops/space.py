@@ -13,7 +13,7 @@ from xdownscale.fields.containers import Data
 from xdownscale.fields.coverage import coverage_names
 from xdownscale.fields.times import TIME_DIMS
 from xdownscale.grids import sphere
-from xdownscale.grids.grid import Grid
+from xdownscale.grids.grid import Grid, find_coordinate, variables_of
 from xdownscale.grids.projections import find_crs
 
 
@@ -72,7 +72,7 @@ class Space:
 
     def coords(self, data: xr.Dataset | xr.DataArray) -> dict[Hashable, Any]:
         """The coordinates of ``data`` that lie along these dimensions."""
-        return _coords_along(data, self.dims)
+        return {k: v for k, v in place_variables(data, self.dims).items() if k in data.coords}
 
 
 def with_neighbours_adjacent(data: Data, grid: Grid | None = None) -> Data:
@@ -87,21 +87,34 @@ def with_neighbours_adjacent(data: Data, grid: Grid | None = None) -> Data:
     return data
 
 
-def static_coords(data: xr.DataArray | xr.Dataset, dims: Any) -> dict[Any, xr.Variable]:
-    """The coordinates that say where the points along ``dims`` are, and nothing about time."""
-    return {name: variable.compute() for name, variable in _coords_along(data, dims).items()}
-
-
-def _coords_along(data: xr.DataArray | xr.Dataset, dims: Any) -> dict[Any, xr.Variable]:
-    held, shares = data.coords.variables, coverage_names(data)
-    scalars = ("lat", "lon", "elevation", "station", find_crs(held))
+def place_variables(data: xr.Dataset | xr.DataArray, dims: Any) -> dict[Any, xr.Variable]:
+    """The variables that say where the points along ``dims`` are, with the CRS."""
+    held, dims = variables_of(data), set(dims)
+    lat, lon = (find_coordinate(data, which) for which in ("latitude", "longitude"))
+    labels = set(data.coords) - set(coverage_names(data))
+    scalars = () if lat is not None and held[lat].ndim else ("station", "elevation")  # of one point
+    always = {lat, lon, find_crs(held)}
     return {
         name: variable
         for name, variable in held.items()
-        if set(variable.dims) <= set(dims)
-        and (variable.dims or name in scalars)
-        and name not in shares
+        if name in always
+        or (
+            name in labels and dims.issuperset(variable.dims) and (variable.dims or name in scalars)
+        )
     }
+
+
+def spatial_coords(data: xr.Dataset | xr.DataArray, grid: Grid) -> dict[Hashable, xr.Variable]:
+    """The `place_variables` of a grid, to label other data with; bounds do not come along."""
+    coords = {name: x.copy(deep=False) for name, x in place_variables(data, grid.dims).items()}
+    for variable in coords.values():
+        variable.attrs.pop("bounds", None)
+    return coords
+
+
+def static_coords(data: xr.DataArray | xr.Dataset, dims: Any) -> dict[Any, xr.Variable]:
+    """The coordinates among the `place_variables`, read into memory."""
+    return {k: v.compute() for k, v in place_variables(data, dims).items() if k in data.coords}
 
 
 def field_names(data: xr.Dataset) -> list[str]:

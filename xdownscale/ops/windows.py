@@ -12,10 +12,24 @@ from xdownscale.checks import require_memory
 from xdownscale.errors import IntervalError
 from xdownscale.fields.containers import float_type, is_lazy
 from xdownscale.fields.directions import components, direction, is_direction
-from xdownscale.fields.times import Seconds
+from xdownscale.fields.times import DAY, Seconds, seconds
 from xdownscale.ops.crop import as_slice
 
 Spans = tuple[Seconds, Seconds]  # starts and ends; equal for instants
+
+
+def first_origin(data: xr.Dataset, axis: str) -> int:
+    """The zero of a time axis in seconds since 1970: for a forecast, the first run's start.
+
+    Days and other windows follow the clock, so all runs must start at the same hour.
+    """
+    starts = np.atleast_1d(seconds(data["init_time"]) if axis == "lead_time" else 0)
+    if np.unique(starts % DAY).size > 1:
+        raise IntervalError(
+            "The forecasts start at different hours, so their windows fall at different lead "
+            "times. Take each hour's runs apart: data.groupby('init_time.hour')."
+        )
+    return int(starts.flat[0])
 
 
 class Windows:

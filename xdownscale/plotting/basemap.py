@@ -9,7 +9,7 @@ from xdownscale._support import require
 from xdownscale.errors import GridError
 from xdownscale.grids.grid import Grid
 from xdownscale.grids.regions import Region, named_regions
-from xdownscale.grids.sphere import KM_PER_DEGREE
+from xdownscale.grids.sphere import KM_PER_DEGREE, wrap
 from xdownscale.ops.space import Space
 from xdownscale.plotting.canvas import MISSING, Scale, axes, mpl, text
 from xdownscale.plotting.selecting import one_field
@@ -45,7 +45,7 @@ class Map:
         if np.isinf(values).any():  # which Matplotlib would draw as missing
             values = values.clip(-1e30, 1e30)
         lon, lat = positions_near(self.box, grid)
-        if grid.is_points or min(grid.shape) < 2:
+        if not grid.has_cells:
             self.ax.set_facecolor("white")
             style["cmap"] = scale.cmap.with_extremes(bad=MISSING)
             dots = {"edgecolors": "#333333", "linewidths": 0.5, "plotnonfinite": True, "zorder": 3}
@@ -57,7 +57,7 @@ class Map:
         own = field.coords.get("elevation")
         height = own if elevation is None else one_field(elevation, "elevation")
         grid = None if height is None else Space.of(height).grid
-        if height is None or grid is None or grid.is_points or min(grid.shape) < 2:
+        if height is None or grid is None or not grid.has_cells:
             return
         limits = self.ax.get_xlim(), self.ax.get_ylim()
         metres = height.transpose(*grid.dims).values
@@ -187,7 +187,7 @@ def aspect(box: Region) -> float:
 
 def in_degrees(value: float, sides: str) -> str:
     """A longitude or latitude in words; ``sides`` is "EW" or "NS"."""
-    value = round((value + 180) % 360 - 180, 6)
+    value = round(wrap(value), 6)
     return f"{abs(value):g}°{sides[int(value < 0)]}"
 
 

@@ -90,7 +90,7 @@ class MapFrame:
         """The flat index of the cell, or of the station's dot, at each pixel; -1 for none."""
         if grid in self._sources:
             return self._sources[grid]
-        if grid.is_points or min(grid.shape) < 2:
+        if not grid.has_cells:
             radius = self.dot(grid.size) / self.height * (self.box.north - self.box.south)
             distance, index = sphere.nearest(grid.vectors, self.pixels.vectors, radius)
             inside = np.isfinite(distance)

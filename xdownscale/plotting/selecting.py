@@ -78,7 +78,7 @@ def nearest_point(data: Data, lat: float, lon: float) -> Data:
     """The cell that holds a position, or the station nearest it."""
     grid = Space.of(data).require_positions("Choosing a position")
     point = Grid(np.array([lat]), np.array([lon]), ("point",))
-    cells = not grid.is_points and min(grid.shape) > 1
+    cells = grid.has_cells
     if cells and not grid.covers(*grid.locate(point)).all():
         raise no_overlap(grid, point, ("data", "position"))
     nearest = np.unravel_index(sphere.nearest(grid.vectors, point.vectors)[1].item(), grid.shape)

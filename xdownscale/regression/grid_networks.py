@@ -14,7 +14,7 @@ from xdownscale.grids.grid import Grid
 from xdownscale.networks.unet import GridNetwork
 from xdownscale.regression.heads import Head
 from xdownscale.regression.network_base import NetworkRegression, find_head
-from xdownscale.regression.paired_data import PairedData, has_cells
+from xdownscale.regression.paired_data import PairedData
 from xdownscale.regression.predictors import LAGS
 
 _BATCH_POINTS = 1 << 16  # of the predictors and the target together
@@ -48,7 +48,7 @@ class GridModel(NetworkRegression):
 
     def prepare(self, record: PairedData, seed: int) -> Array:
         grid = Grid.of(record.inputs)
-        if not has_cells(grid):
+        if not grid.has_cells:
             raise GridError(
                 f"{self.name} needs predictors on a grid of at least 2 x 2, and found {grid}. "
                 "Use StationMLP for these."

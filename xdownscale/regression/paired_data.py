@@ -207,13 +207,8 @@ def _usable_sites(values: Array, source: Grid, target: Grid) -> Array:
     return usable
 
 
-def has_cells(grid: Grid) -> bool:
-    """Whether a grid extends in two directions."""
-    return not grid.is_points and min(grid.shape) > 1
-
-
 def _reached(source: Grid, target: Grid) -> Array:
-    if has_cells(source):
+    if source.has_cells:
         return np.broadcast_to(source.covers(*source.locate(target)), target.shape)
     nodes, reach = source.vectors.reshape(3, -1), _LONE_REACH
     if source.size > 1:

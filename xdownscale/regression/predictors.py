@@ -22,7 +22,7 @@ from xdownscale.ops.align import match_points
 from xdownscale.ops.channels import Channels
 from xdownscale.ops.convert import as_fitted
 from xdownscale.ops.series import SAMPLE, samples, select_levels
-from xdownscale.regression.paired_data import PairedData, has_cells
+from xdownscale.regression.paired_data import PairedData
 from xdownscale.regression.time_steps import TimeStep, step_dates
 
 LAGS = (1, 0, -1)
@@ -48,7 +48,7 @@ def surrounding(source: Grid, places: Grid, count: int) -> Array:
     Otherwise they are the nearest points, in one row. A small source gives all that it has.
     """
     side = math.isqrt(count)
-    if side * side != count or not has_cells(source):
+    if side * side != count or not source.has_cells:
         closeness = places.vectors.T @ source.vectors.reshape(3, -1)
         return np.argsort(-closeness, axis=1, kind="stable")[:, None, :count]
     runs = []

@@ -13,19 +13,16 @@ from xdownscale.correction.quantile_mapping import QuantileMapping
 from xdownscale.errors import GridError, InputError, IntervalError, ModelError
 from xdownscale.fields.conventions import add_cf_metadata
 from xdownscale.fields.quantities import quantity_named
-from xdownscale.fields.times import TIME_DIMS
+from xdownscale.fields.times import SEASONS, TIME_DIMS
 from xdownscale.grids.grid import Grid
 from xdownscale.models.registry import resolve
 from xdownscale.ops.align import match_points
 from xdownscale.ops.regrid import regrid
 from xdownscale.ops.standardize import standard_dataset
 from xdownscale.regression.base import Regression
-from xdownscale.regression.paired_data import has_cells
 from xdownscale.regression.predict import predict
 from xdownscale.regression.predictors import surrounding
 from xdownscale.regression.time_steps import step_dates
-
-SEASONS = ("DJF", "MAM", "JJA", "SON")
 
 
 def project(
@@ -132,7 +129,7 @@ def _on_fitted_grid(run: xr.Dataset, model: Regression) -> xr.Dataset:
 def _raw_at_target(field: xr.DataArray, target: xr.Dataset) -> xr.DataArray:
     """The raw model at the target: interpolated, or from the nearest point if it has no cells."""
     source, points = Grid.of(field), Grid.of(target)
-    if has_cells(source):
+    if source.has_cells:
         return regrid(field, target.coords.to_dataset(), method="bilinear")
     lat, lon = (np.broadcast_to(c, points.shape).ravel() for c in (points.lat, points.lon))
     nearest = surrounding(source, Grid(lat, lon, ("site",)), 1).reshape(points.shape)

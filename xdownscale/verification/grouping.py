@@ -14,7 +14,6 @@ from xdownscale.fields import times
 from xdownscale.fields.times import TIME_DIMS
 from xdownscale.ops.references import CYCLES, dates_for
 
-_SEASONS = np.array(["DJF", "MAM", "JJA", "SON"])
 _DATED = ("time", "year", *CYCLES)
 
 
@@ -124,7 +123,7 @@ def _dated(stamps: xr.DataArray | None, key: str) -> tuple[xr.Variable, Array]:
         values = stamps.values if key == "time" else getattr(stamps.dt, key).values
     distinct, codes = np.unique(values, return_inverse=True)
     variable = xr.Variable(stamps.dims, codes.reshape(stamps.shape))
-    return variable, _SEASONS[distinct] if key == "season" else distinct
+    return variable, np.array(times.SEASONS)[distinct] if key == "season" else distinct
 
 
 def _by_case(variable: xr.Variable, cases: Mapping[Hashable, int]) -> Array:

@@ -23,6 +23,15 @@ Input = xr.Dataset | xr.DataArray
 _MEANING = ("units", "cell_methods", "standard_name", "units_metadata", *DIFFERENCE_ATTRS)
 
 
+def by_name(given: Any, label: str) -> tuple[dict[str, Any], list[str] | None]:
+    """One forecast or a mapping of several, by what errors call each; and the names, if several."""
+    if isinstance(given, xr.Dataset) or not isinstance(given, Mapping):
+        return {label: given}, None
+    if not given:
+        raise InputError("There is no forecast to verify. Pass one, or several by name.")
+    return {f"{label} {name}": one for name, one in given.items()}, list(map(str, given))
+
+
 def read_inputs(inputs: Mapping[str, Input]) -> tuple[dict[str, xr.Dataset], list[str]]:
     """Each input in the standard form, and the fields that all of them hold."""
     arrays = [data for data in inputs.values() if isinstance(data, xr.DataArray)]

@@ -21,8 +21,8 @@ BLOCK = 2**19
 _MAX_COLUMNS = 2048  # the longest run that is added in float32
 _SERIES_CASES = 32  # the fewest cases in a block when cells are kept
 
-Tile = tuple[slice, slice]
-_ALL: Tile = (slice(None), slice(None))
+Area = tuple[slice, slice]
+_ALL: Area = (slice(None), slice(None))
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,7 @@ class Fields:
             return self.truth.shape[-2:]
         return (1, 1) if isinstance(self.weights, np.ndarray) else (1, self.weights.shape[0])
 
-    def weights_in(self, tile: Tile) -> Any:
+    def weights_in(self, tile: Area) -> Any:
         """The weights of a part of the grid."""
         if self.weights is None:
             return None
@@ -92,7 +92,7 @@ class Fields:
         cells = np.arange(height)[tile[0], None] * width + np.arange(width)[tile[1]]
         return self.weights[:, cells.ravel()]
 
-    def take(self, cases: Array, tile: Tile) -> "Fields":
+    def take(self, cases: Array, tile: Area) -> "Fields":
         """Some cases, by flat position, in one tile."""
         index: tuple[Any, ...] = np.unravel_index(cases, self.truth.shape[:-2])
         first, last = [axis[0] for axis in index], [axis[-1] for axis in index]
@@ -138,11 +138,11 @@ def summarise(fields: Fields, groups: Array, count: int, plan: Plan) -> Array:
 
 
 #: The extent of some sums, their cases, their place in the result, and the sums themselves.
-PartialSums = tuple[Extent, Array, Tile, Array]
-Task = Callable[[], PartialSums]
+PartialSums = tuple[Extent, Array, Area, Array]
+Summation = Callable[[], PartialSums]
 
 
-def _run(task: Task) -> PartialSums:
+def _run(task: Summation) -> PartialSums:
     with np.errstate(invalid="ignore", over="ignore"):
         return task()
 
@@ -160,18 +160,18 @@ class _Walk:
             self.grouped = np.split(order, np.flatnonzero(np.diff(groups[order])) + 1)
         self.samples = 2 * BLOCK // max(2, *(members.shape[-3] for members in fields.forecasts))
 
-    def tasks(self) -> Iterator[Task]:
+    def tasks(self) -> Iterator[Summation]:
         for extent in self.plan.extents:
             yield from self._rank_tasks() if extent == "sample" else self._additive_tasks(extent)
 
-    def _tiles(self, cells: int) -> Iterator[Tile]:
+    def _tiles(self, cells: int) -> Iterator[Area]:
         height, width = self.fields.truth.shape[-2:]
         columns = _even_step(width, cells if self.by_cell else min(cells, _MAX_COLUMNS))
         rows = _even_step(height, cells // columns)
         for top, left in product(range(0, height, rows), range(0, width, columns)):
             yield slice(top, top + rows), slice(left, left + columns)
 
-    def _additive_tasks(self, extent: Extent) -> Iterator[Task]:
+    def _additive_tasks(self, extent: Extent) -> Iterator[Summation]:
         depth = min(max(map(len, self.grouped)), _SERIES_CASES) if self.by_cell else 1
         samples = self.samples // (4 if extent == "field" else 1)  # windows need more room
         for tile in [_ALL] if extent == "field" else self._tiles(samples // depth):
@@ -183,7 +183,7 @@ class _Walk:
                 for start in range(0, len(cases), step):
                     yield partial(self._add, cases[start : start + step], tile, reducer, extent)
 
-    def _add(self, cases: Array, tile: Tile, reducer: Reducer, extent: Extent) -> PartialSums:
+    def _add(self, cases: Array, tile: Area, reducer: Reducer, extent: Extent) -> PartialSums:
         sums = self._sums(self._blocks(self.fields.take(cases, tile), reducer), extent)
         return extent, cases, tile if self.by_cell else _ALL, sums
 
@@ -200,7 +200,7 @@ class _Walk:
         sums = [x for block in blocks for statistic in statistics for x in statistic.add(block)]
         return np.concatenate([x.reshape(-1, *x.shape[-3:]) for x in sums])
 
-    def _rank_tasks(self) -> Iterator[Task]:
+    def _rank_tasks(self) -> Iterator[Summation]:
         for cases in self.grouped:
             if self.by_cell:
                 for tile in self._tiles(self.samples // len(cases) // 3):
@@ -209,7 +209,7 @@ class _Walk:
                 for region in range(self.fields.places[1]):
                     yield partial(self._rank_region, cases, region)
 
-    def _rank_cells(self, cases: Array, tile: Tile) -> PartialSums:
+    def _rank_cells(self, cases: Array, tile: Area) -> PartialSums:
         part = self.fields.take(cases, tile).map(_series_together)
         blocks = (_as_ranks(block, len(cases)) for block in self._blocks(part, OverCases()))
         return "sample", cases, tile, self._sums(blocks, "sample")

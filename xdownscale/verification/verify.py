@@ -10,7 +10,7 @@ import xarray as xr
 from xdownscale.errors import InputError
 from xdownscale.fields import times
 from xdownscale.fields.containers import as_dataset
-from xdownscale.fields.conventions import provenance, verb_result
+from xdownscale.fields.conventions import add_cf_metadata, provenance
 from xdownscale.fields.directions import is_direction
 from xdownscale.fields.intervals import intervals_held
 from xdownscale.fields.spec import FieldSpec
@@ -21,7 +21,7 @@ from xdownscale.ops.space import Space, with_terrain
 from xdownscale.verification.evaluation import MIN_BLOCKS, Evaluation, Labeller
 from xdownscale.verification.grouping import By, group_cases, time_blocks
 from xdownscale.verification.options import ScoreOptions
-from xdownscale.verification.pairing import Input, Pairing, pair, read_inputs
+from xdownscale.verification.pairing import Input, Pairing, by_name, pair, read_inputs
 from xdownscale.verification.quantiles import Levels, as_members, named_as_quantity
 from xdownscale.verification.reducers import sparse_shares
 from xdownscale.verification.scores import Score
@@ -124,11 +124,8 @@ def verify(
     >>> xd.verify(forecast, truth)["tp_mae"].item()
     1.0
     """
-    several = isinstance(forecast, Mapping) and not isinstance(forecast, xr.Dataset)
-    named: Mapping[Any, Any] = forecast if several else {"": forecast}  # type: ignore[assignment]
-    if not named:
-        raise InputError("There is no forecast to verify. Pass one, or several by name.")
-    candidates = {f"the forecast {name}".strip(): data for name, data in named.items()}
+    candidates, titles = by_name(forecast, "the forecast")
+    several = titles is not None
     candidates |= {} if baseline is None else {"the baseline": baseline}
     # Where the truth has quantiles too, they are values to compare, level by level.
     distributions = "quantile" not in getattr(truth, "coords", ())
@@ -175,8 +172,8 @@ def verify(
     else:
         result = xr.merge(parts, compat="override", join="outer", combine_attrs="override")
     if several:
-        result = result.assign_coords(forecast=[str(name) for name in named])
-    return verb_result(result, "verify", source=xr.Dataset(attrs=provenance(data)), like=result)
+        result = result.assign_coords(forecast=titles)
+    return add_cf_metadata(result, provenance(data), "verify")
 
 
 @dataclass(frozen=True)
