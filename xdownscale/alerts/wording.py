@@ -204,7 +204,7 @@ def local_event(
 
 def position_in_words(lat: float, lon: float) -> str:
     """A position such as 45.93°N 7.87°E."""
-    lon = wrap(lon)
+    lon = float(wrap(lon))
     return f"{abs(lat):.2f}°{'NS'[lat < 0]} {abs(lon):.2f}°{'EW'[lon < 0]}"
 
 
