@@ -46,19 +46,20 @@ def file_to_file(setting):
     return Job(chain, era5(setting, 9))
 
 
-def published(setting, model, members):
-    """The files of a small run in its provider's layout, its start, and its number of steps."""
+def published(model, steps, members):
+    """The files of a small run in its provider's layout, and its start."""
     from tests.io import standins
 
-    store, start, steps = SimpleNamespace(files={}), datetime(2026, 9, 1), setting.long(8, 1)
+    store, start = SimpleNamespace(files={}), datetime(2026, 9, 1)
     publish = standins.publish_gfs if model == "gfs" else partial(standins.publish_run, model=model)
-    publish(store, start, range(0, 6 * steps + 1, 6), members=members, wind=True, on=["aws"])
-    return store.files, start, steps
+    hours = range(0, 6 * steps + 1, 6)
+    publish(store, start, hours, members=members, rain=0.1, wind=True, on=["aws"])
+    return store.files, start
 
 
 @case("open_dataset, of many small GRIB messages")
 def open_grib(setting):
-    files, _, _ = published(setting, "gfs", setting.fixed(20, 2))
+    files, _ = published("gfs", setting.long(8, 1), setting.fixed(20, 2))
     messages = (content for name, content in files.items() if not name.endswith(".idx"))
     (path := setting.folder / "gefs.grib2").write_bytes(b"".join(messages))
     return Job(lambda file: xd.open_dataset(file).load(), path)
@@ -69,8 +70,8 @@ def open_grib(setting):
 def fetch_ensemble(setting, model):
     from tests.servers import serving
 
-    members = setting.fixed(10, 2)
-    files, start, steps = published(setting, model, members)
+    steps, members = setting.long(4, 1), setting.fixed(20, 2)  # the GEFS ends after 40 steps
+    files, start = published(model, steps, members)
     source = xd.sources.gfs if model == "gfs" else partial(xd.sources.ifs, model=model)
 
     def fetch(region):
