@@ -69,6 +69,8 @@ def has_bfloat16() -> bool:
 
 
 def _onednn(x: Tensor, weight: Tensor, bias: Tensor | None, activation: str = "none") -> Tensor:
+    if not (weight.is_mkldnn or weight.T.is_contiguous()):
+        weight = weight.contiguous()  # a slice would take a kernel that is twenty times slower
     x, bias = x.to(weight.dtype), None if bias is None else bias.to(weight.dtype)
     return torch.ops.mkldnn._linear_pointwise(x, weight, bias, activation, [], "none")
 
