@@ -58,6 +58,15 @@ def test_any_chunking_gives_the_values_of_memory(members, coarse, fine):
     xr.testing.assert_allclose(lazy, xd.downscale(coarse, fine["elevation"], **options), atol=1e-3)
 
 
+def test_the_terrain_is_read_once_for_all_chunks(coarse, fine, monkeypatch):
+    from xdownscale.networks.terrain_maps import TerrainMaps
+
+    calls, forward = [], TerrainMaps.forward
+    monkeypatch.setattr(TerrainMaps, "forward", lambda *x: calls.append(1) or forward(*x))
+    xd.downscale(coarse.chunk(time=1), fine["elevation"]).compute(scheduler="synchronous")
+    assert len(calls) == 1
+
+
 def test_members_are_keyed_on_seed_member_time_and_position():
     fine = mountains(256, 40)
     coarse, dem = xd.coarsen(fine, 8), fine["elevation"]

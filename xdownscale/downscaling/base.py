@@ -42,6 +42,8 @@ class CoarseFields:
     keys
         The seeds of the members' noise, shaped (member, field), or None for a best guess. Keys
         that differ only in their lowest bit stand for opposite noise.
+    is_all
+        Whether the call has no other batch, so that nothing is worth keeping for one.
     """
 
     values: dict[str, Array]
@@ -49,6 +51,7 @@ class CoarseFields:
     days: Mapping[str, Array]
     inputs: dict[str, Array] = field(default_factory=dict)
     keys: Array | None = None
+    is_all: bool = True
 
     @property
     def size(self) -> int:
@@ -66,7 +69,7 @@ class CoarseFields:
             for arrays in (self.values, self.days, self.inputs)
         )
         keys = None if self.keys is None else self.keys[:, fields]
-        return CoarseFields(values, self.specs, days, inputs, keys)
+        return replace(self, values=values, days=days, inputs=inputs, keys=keys)
 
     def only(self, names: Collection[str]) -> "CoarseFields":
         """The same batch with only these variables to downscale."""

@@ -77,8 +77,8 @@ def map_batches(
     results = {}
     for name, values in zip(specs, run(function, arrays, labels, placement), strict=True):
         axes = ("draw", *dims, *target.dims) if members else (*dims, *target.dims)
-        field = xr.Variable(axes, values, variables[name].attrs)
-        results[name] = _draws_as_members(field) if members else field
+        made = xr.Variable(axes, values, variables[name].attrs)
+        results[name] = _draws_as_members(made) if members else made
     return results
 
 
@@ -113,13 +113,14 @@ def _filled(
     flat = [np.asarray(array, np.float32).reshape(-1, *array.shape[-2:]) for array in arrays]
     for array in flat:  # they may be views of the caller's data
         array.flags.writeable = False
-    count = len(labels.values)
+    count, keys = len(labels.values), None if labels.keys is None else labels.keys[:, fields][draws]
     return replace(
         labels,
         values=dict(zip(labels.values, flat[:count], strict=True)),
         inputs=dict(zip(labels.inputs, flat[count:], strict=True)),
         days={name: days[fields] for name, days in labels.days.items()},
-        keys=None if labels.keys is None else labels.keys[:, fields][draws],
+        keys=keys,
+        is_all=len(flat[0]) == labels.size and (keys is None or len(keys) == labels.members),
     )
 
 

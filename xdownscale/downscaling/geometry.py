@@ -1,8 +1,9 @@
 """How fine points lie among coarse cells, and what the terrain says about each cell."""
 
 import math
+import sys
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -88,6 +89,7 @@ class Domain:
     ratio: float
     wanted: Array | None = None
     noisy: bool = False
+    _stages: dict[int, tuple["Domain", "Domain"]] = field(default_factory=dict, init=False)
 
     @classmethod
     def of(
@@ -157,6 +159,8 @@ class Domain:
 
     def split(self, parts: int) -> tuple["Domain", "Domain"]:
         """Two stages that meet on a grid of ``parts`` by ``parts`` equal pieces of each cell."""
+        if parts in self._stages:
+            return self._stages[parts]
         spans = []
         for position, size in zip((self.row, self.column), self.coarse.shape, strict=True):
             ends = np.clip([position.min(), position.max()], 0, size - 1e-9)
@@ -184,12 +188,12 @@ class Domain:
             ratio=float(parts),
             wanted=None,
         )
-        return first, replace(second, wanted=self.wanted)
+        return self._stages.setdefault(parts, (first, replace(second, wanted=self.wanted)))
 
 
-def span(index: Array, margin: int = 0) -> slice:
+def span(index: Array, margin: int = 0, size: int = sys.maxsize) -> slice:
     """From the least of some indices to the greatest, and ``margin`` more each way."""
-    return slice(max(int(index.min()) - margin, 0), int(index.max()) + margin + 1)
+    return slice(max(int(index.min()) - margin, 0), min(int(index.max()) + margin + 1, size))
 
 
 def in_box(values: Array, box: Box) -> Array:
@@ -204,7 +208,7 @@ def cell_sums(fields: Iterable[Array], owner: tuple[Array, Array], shape: tuple[
     """Each fine field's sums over the cells, given the row and column of each point's cell."""
     row, column = owner
     index = (row * shape[1] + column).ravel()
-    sums = [np.bincount(index, field.ravel(), shape[0] * shape[1]) for field in fields]
+    sums = [np.bincount(index, values.ravel(), shape[0] * shape[1]) for values in fields]
     return np.reshape(sums, (-1, *shape))
 
 

@@ -26,7 +26,7 @@ class AtStations(Placement):
     @classmethod
     def of(cls, terrain: Placement, sites: Surface) -> "AtStations":
         """Send the result on from the terrain's points to the stations."""
-        return cls(**vars(terrain) | {"target": sites.grid}, height=sites.height.ravel())
+        return cls(**vars(replace(terrain, target=sites.grid)), height=sites.height.ravel())
 
     def domain_for(self, *, pointwise: bool) -> Domain:
         return self._as_points if pointwise else self._surroundings

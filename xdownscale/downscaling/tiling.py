@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Callable, Hashable, Iterator, Mapping
+from dataclasses import replace
 from itertools import pairwise, product
-from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -29,9 +29,82 @@ _KEPT_POINTS = 1 << 21  # of the tiles that are kept from one batch to the next
 #: From fields on a tile's cells to tensors on its points, shaped (member, field, row, column).
 TileFunction = Callable[[CoarseFields], Mapping[str, Tensor]]
 
-
 #: For each domain in use, its tiles and what has been prepared on them.
-_KEPT: WeakKeyDictionary[Domain, dict[Hashable, Any]] = WeakKeyDictionary()
+_KEPT: WeakKeyDictionary[Domain, dict[Hashable, tuple[Tile, TileFunction]]] = WeakKeyDictionary()
+
+
+def run_tiles(
+    prepare: Callable[[Tile], TileFunction],
+    coarse: CoarseFields,
+    domain: Domain,
+    run: DownscalingRun,
+    *,
+    halo: int,
+) -> dict[str, Array]:
+    """Fill an array (member, field, row, column) for each variable, conserving where asked.
+
+    ``prepare`` is called once for each tile, and what it returns is called on the fields in order.
+    Both are kept for the call's other batches, if it has any. ``halo`` is the number of points,
+    each way, that a value depends on.
+    """
+    if names := run.conserve & coarse.values.keys():
+        reach = TOTALS_REACH if all(_is_scaled(coarse, name) for name in names) else MEANS_REACH
+        halo += reach * domain.cell_width() + 1
+    shape, device = (coarse.members, coarse.size, *domain.height.shape), pick_device(run.device)
+    out = {name: np.empty(shape, np.float32) for name in coarse.values}
+    for array in out.values():
+        torch.from_numpy(array).fill_(torch.nan)  # on every core, as fresh memory is slow to touch
+    with torch.inference_mode(), arithmetic(device):
+        for core, points in _boxes(domain, halo, run.tile):
+            tile, predict = _prepared(prepare, domain, points, device, keep=not coarse.is_all)
+            for fields in _batches(coarse, tile):
+                part = coarse[fields].within(tile.window)
+                for name, values in predict(part).items():
+                    if name in run.conserve:
+                        values = _conserve(values, tile, part, name)
+                    _store(values, tile, part.values[name], out[name][:, fields], core)
+    return out
+
+
+def _boxes(domain: Domain, halo: int, side: int | None) -> Iterator[tuple[Box, Box]]:
+    """Each tile's own points, and those with its halo. Tiles with nothing to fill are left out."""
+    spare = 0 if side else 2 * halo  # the tiles at the two ends need no halo there
+    wide = int(np.clip(32 * halo, *_SIDES))  # so that the halos add about an eighth
+    side = side or max(min(wide, round(_CELLS * domain.ratio)), 3 * halo)
+    spans = []
+    for axis, size in enumerate(domain.height.shape):
+        needed = slice(0, size)
+        if domain.wanted is not None:
+            needed = span(np.flatnonzero(domain.wanted.any(1 - axis)))
+        count = max(1, math.ceil((needed.stop - needed.start - spare) / side))
+        edges = np.linspace(needed.start, needed.stop, count + 1).round().astype(int).tolist()
+        spans.append(list(pairwise(edges)))
+    for (top, bottom), (left, right) in product(*spans):
+        core = slice(top, bottom), slice(left, right)
+        wanted = True if domain.wanted is None else domain.wanted[core]
+        if (wanted & np.isfinite(domain.height[core])).any():
+            rows, columns = (slice(max(x.start - halo, 0), x.stop + halo) for x in core)
+            yield core, (rows, columns)
+
+
+def _prepared(
+    prepare: Callable[[Tile], TileFunction],
+    domain: Domain,
+    points: Box,
+    device: torch.device,
+    *,
+    keep: bool,
+) -> tuple[Tile, TileFunction]:
+    """A tile and its function. If they are kept, they last as long as the domain."""
+    kept = _KEPT.setdefault(domain, {})
+    key = (prepare, device, *((axis.start, axis.stop) for axis in points))
+    if key in kept:
+        return kept[key]
+    tile = make_tile(domain, points, device)
+    made = tile, prepare(tile)
+    if keep and sum(x.height.numel() for x, _ in [made, *kept.values()]) <= _KEPT_POINTS:
+        return kept.setdefault(key, made)
+    return made
 
 
 def make_tile(domain: Domain, points: Box, device: torch.device) -> Tile:
@@ -44,9 +117,6 @@ def make_tile(domain: Domain, points: Box, device: torch.device) -> Tile:
     cells, window = domain.cells, (span(used[0], MARGIN), span(used[1], MARGIN))
     shape = cells.height[window].shape
     row, column = ((owners[i] - window[i].start).clip(0, shape[i] - 1) for i in (0, 1))
-    inner = [
-        slice(*span(x, 1).indices(size)[:2]) for x, size in ((row, shape[0]), (column, shape[1]))
-    ]
     owner = row * shape[1] + column
     area = domain.area[points] * valid
     (held,) = cell_sums([area], (row, column), shape)
@@ -73,69 +143,10 @@ def make_tile(domain: Domain, points: Box, device: torch.device) -> Tile:
         noisy=domain.noisy,
         points=points,
         window=window,
-        inner=(inner[0], inner[1]),
+        inner=(span(row, 1, shape[0]), span(column, 1, shape[1])),
         centres=domain.coarse[window],
         fine=domain.fine,
     )
-
-
-def run_tiles(
-    prepare: Callable[[Tile], TileFunction],
-    coarse: CoarseFields,
-    domain: Domain,
-    run: DownscalingRun,
-    *,
-    halo: int,
-) -> dict[str, Array]:
-    """Fill an array (member, field, row, column) for each variable, conserving where asked.
-
-    ``prepare`` is called once for each tile, and what it returns is called on the fields in order.
-    ``halo`` is the number of points, each way, that a value depends on.
-    """
-
-    def predict(tile: Tile, kept: dict[Any, Any], fields: slice) -> Mapping[str, Tensor]:
-        if prepare not in kept:
-            kept[prepare] = prepare(tile)
-        return kept[prepare](coarse[fields].within(tile.window))
-
-    return _assembled(predict, coarse, domain, run, halo)
-
-
-def _assembled(
-    predict: Callable[[Tile, dict[Any, Any], slice], Mapping[str, Tensor]],
-    coarse: CoarseFields,
-    domain: Domain,
-    run: DownscalingRun,
-    halo: int,
-) -> dict[str, Array]:
-    if names := run.conserve & coarse.values.keys():
-        reach = TOTALS_REACH if all(_is_scaled(coarse, name) for name in names) else MEANS_REACH
-        halo += reach * domain.cell_width() + 1
-    shape, device = (coarse.members, coarse.size, *domain.height.shape), pick_device(run.device)
-    out = {name: np.empty(shape, np.float32) for name in coarse.values}
-    for array in out.values():
-        torch.from_numpy(array).fill_(torch.nan)  # on every core, as fresh memory is slow to touch
-    with torch.inference_mode(), arithmetic(device):
-        for core, points in _boxes(domain, halo, run.tile):
-            tile, kept = _kept_tile(domain, points, device)
-            for fields in _batches(coarse, tile):
-                part = coarse[fields].within(tile.window)
-                for name, values in predict(tile, kept, fields).items():
-                    if name in run.conserve:
-                        values = _conserve(values, tile, part, name)
-                    _store(values, tile, part.values[name], out[name][:, fields], core)
-    return out
-
-
-def _kept_tile(domain: Domain, points: Box, device: torch.device) -> tuple[Tile, dict[Any, Any]]:
-    """A tile, and a place for what is prepared on it. The first few last as long as the domain."""
-    kept, key = _KEPT.setdefault(domain, {}), (device, *((x.start, x.stop) for x in points))
-    if key in kept:
-        return kept[key]
-    made: tuple[Tile, dict[Any, Any]] = make_tile(domain, points, device), {}
-    if sum(tile.height.numel() for tile, _ in [made, *kept.values()]) > _KEPT_POINTS:
-        return made
-    return kept.setdefault(key, made)
 
 
 def _batches(coarse: CoarseFields, tile: Tile) -> Iterator[slice]:
@@ -153,11 +164,12 @@ def _store(values: Tensor, tile: Tile, cells: Array, out: Array, core: Box) -> N
     if (gaps := np.isnan(cells)).any():
         missing = tile.spreader(tile.tensor(np.where(gaps, np.nan, 0)))
         tile.update(values, Tensor.add_, missing)
-    own = [
-        slice(a.start - b.start, a.stop - b.start) for a, b in zip(core, tile.points, strict=True)
-    ]
-    values, ground = values[..., *own], 0 * tile.height[*own]
-    target = torch.from_numpy(out)[..., *core]
+    top, left = (own.start - wide.start for own, wide in zip(core, tile.points, strict=True))
+    target = torch.from_numpy(out[..., *core])
+    values, ground = (
+        x.narrow(-2, top, target.shape[-2]).narrow(-1, left, target.shape[-1])
+        for x in (values, 0 * tile.height)
+    )
     for rows in pieces(len(ground), values[..., 0, :].numel(), values):
         target[..., rows, :] = values[..., rows, :] + ground[rows]
 
@@ -183,12 +195,19 @@ def conserve_fields(
 ) -> dict[str, Array]:
     """Conserve the variables of ``coarse``, whose fine ``fields`` were made without tiles."""
 
-    def given(tile: Tile, _: Any, part: slice) -> dict[str, Tensor]:
-        return {
-            k: tile.tensor(fields[k][:, part, *tile.points]).nan_to_num_() for k in coarse.values
-        }
+    def prepare(tile: Tile) -> TileFunction:
+        done = 0
 
-    made = _assembled(given, coarse, domain, run, halo=0)
+        def next_fields(part: CoarseFields) -> dict[str, Tensor]:
+            nonlocal done
+            now, done = slice(done, done + part.size), done + part.size
+            return {
+                k: tile.tensor(fields[k][:, now, *tile.points]).nan_to_num_() for k in part.values
+            }
+
+        return next_fields
+
+    made = run_tiles(prepare, replace(coarse, inputs={}, is_all=True), domain, run, halo=0)
     for name, values in made.items():  # a cell with a hole in it has no mean to keep
         holes = np.isnan(fields[name]) & ~np.isnan(values)
         if holes.any():
@@ -198,24 +217,3 @@ def conserve_fields(
                 "pass conserve=False."
             )
     return made
-
-
-def _boxes(domain: Domain, halo: int, side: int | None) -> Iterator[tuple[Box, Box]]:
-    """Each tile's own points, and those with its halo. Tiles with nothing to fill are left out."""
-    spare = 0 if side else 2 * halo  # the tiles at the two ends need no halo there
-    wide = int(np.clip(32 * halo, *_SIDES))  # so that the halos add about an eighth
-    side = side or max(min(wide, round(_CELLS * domain.ratio)), 3 * halo)
-    spans = []
-    for axis, size in enumerate(domain.height.shape):
-        needed = slice(0, size)
-        if domain.wanted is not None:
-            needed = span(np.flatnonzero(domain.wanted.any(1 - axis)))
-        count = max(1, math.ceil((needed.stop - needed.start - spare) / side))
-        edges = np.linspace(needed.start, needed.stop, count + 1).round().astype(int).tolist()
-        spans.append(list(pairwise(edges)))
-    for (top, bottom), (left, right) in product(*spans):
-        core = slice(top, bottom), slice(left, right)
-        wanted = True if domain.wanted is None else domain.wanted[core]
-        if (wanted & np.isfinite(domain.height[core])).any():
-            rows, columns = (slice(max(x.start - halo, 0), x.stop + halo) for x in core)
-            yield core, (rows, columns)

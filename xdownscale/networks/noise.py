@@ -72,7 +72,6 @@ def _sum_of_octaves(starts: Tensor, amplitudes: Tensor) -> Tensor:
         draws = table.unfold(0, side * side, 1).index_select(0, index.flatten())
         draws = draws.view(rows, columns, fields, members, side, side).permute(0, 4, 1, 5, 2, 3)
         strength = F.interpolate(amplitudes[None, :, octave], scale_factor=side, mode="bilinear")
-        total[0].permute(1, 2, 0).view(parts).addcmul_(
-            draws, strength[0].permute(1, 2, 0).view(parts)
-        )
+        sums, strength = (x[0].permute(1, 2, 0).view(parts) for x in (total, strength))
+        sums.addcmul_(draws, strength)
     return total[0].permute(1, 2, 0).unflatten(2, (fields, members))
