@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from xdownscale.networks.kernels import dense, is_cpu_inference
+from xdownscale.networks.pieces import allocate
 from xdownscale.networks.tile import Tile
 
 HIDDEN = 64  # features of a cell
@@ -32,7 +33,9 @@ def perceptron(inputs: int, width: int) -> nn.Sequential:
 def outputs(hidden: Tensor, *layers: nn.Linear) -> tuple[Tensor, ...]:
     """Each layer's outputs (B, outputs, h, w) from ``hidden`` (B, h, w, features)."""
     weight, bias = (torch.cat([getattr(x, part) for x in layers]) for part in ("weight", "bias"))
-    out = torch.addmm(bias[:, None], weight, hidden.flatten(0, 2).T).float()
+    cells = hidden.flatten(0, 2).T
+    room = allocate((len(weight), cells.shape[1]), cells) if is_cpu_inference(cells) else None
+    out = torch.addmm(bias[:, None], weight, cells, out=room).float()
     out = out.unflatten(1, hidden.shape[:3]).transpose(0, 1)
     return out.split([layer.out_features for layer in layers], dim=1)
 
