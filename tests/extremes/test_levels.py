@@ -249,3 +249,11 @@ def test_what_cannot_be_right_is_refused(grid):
     for periods, options in ((-1, {}), ("10y", {}), (1, {"annual": True}), (9, {"quantile": 99})):
         with pytest.raises(InputError):
             xd.return_levels(rain, periods, **options)
+
+
+def test_a_long_tail_is_evaluated_in_blocks_to_the_same_chances():
+    scale = xr.DataArray(np.random.default_rng(0).uniform(5, 15, (600, 500)), dims=("time", "x"))
+    parts = {"threshold": scale[0], "probability": 0.1, "scale": scale, "shape": 0.2}
+    tail = xr.Dataset({f"tp_{key}": value for key, value in parts.items()})
+    expected = 0.1 * stats.genpareto(0.2, scale[0], scale).sf(40)
+    np.testing.assert_allclose(exceedance_probability(tail, 40).transpose("time", "x"), expected)

@@ -73,6 +73,7 @@ def test_nothing_of_an_earlier_record_carries_over(name):
     new = type(model)(**model.settings())
     before = model.fingerprint()
     assert refit(model, name).fingerprint() == refit(new, name).fingerprint() != before
+    assert model.provenance == new.provenance
 
 
 @pytest.mark.parametrize("name", ["unet", "mlp-lm"])
@@ -122,7 +123,7 @@ def test_models_are_compared_from_nothing():
     data, model = later(record("stations")["t2m"]), trained("mlp-lm")
     new = type(model)(**model.settings())
     xd.compare_models(*data, models={"trained": model, "new": new}, **STEPS)
-    assert model.fingerprint() == new.fingerprint()
+    assert (model.fingerprint(), model.provenance) == (new.fingerprint(), new.provenance)
 
 
 @pytest.mark.parametrize("name", FINE_TUNED)

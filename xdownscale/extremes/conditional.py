@@ -10,6 +10,7 @@ from xdownscale._support import Array
 from xdownscale.errors import MissingVariableError
 from xdownscale.extremes import pareto
 from xdownscale.extremes.levels import field_in, period_coordinate
+from xdownscale.extremes.records import by_values
 from xdownscale.fields.conventions import add_cf_metadata
 from xdownscale.fields.intervals import stated_statistic
 from xdownscale.fields.quantities import quantity_named
@@ -150,14 +151,7 @@ def _of_tail(
     function: Callable[..., Array], argument: Any, tail: xr.Dataset, name: str
 ) -> xr.DataArray:
     parts = [tail[f"{name}_{part}"] for part in _PARTS] + [tail.get(f"{name}_median", np.nan)]
-    return xr.apply_ufunc(
-        function,
-        *parts,
-        argument,
-        dask="parallelized",
-        output_dtypes=[np.float64],
-        keep_attrs=False,
-    )
+    return by_values(function, *parts, argument)
 
 
 def _body_scale(threshold: Array, probability: Array, median: Array) -> Array:

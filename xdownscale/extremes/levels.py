@@ -13,7 +13,14 @@ from xdownscale._support import Array
 from xdownscale.checks import require_shares
 from xdownscale.errors import InputError, MissingVariableError, choices
 from xdownscale.extremes import pareto
-from xdownscale.extremes.records import SIGNS, Timeline, by_rows, read_record, record_result
+from xdownscale.extremes.records import (
+    SIGNS,
+    Timeline,
+    by_rows,
+    by_values,
+    read_record,
+    record_result,
+)
 from xdownscale.extremes.rolling import RollingTotals, rolled
 from xdownscale.extremes.trend import Trend, require_within_reach, warn_of_trend
 from xdownscale.fields import intervals, times
@@ -331,13 +338,8 @@ def return_period(data: xr.Dataset | xr.DataArray, levels: xr.Dataset) -> xr.Dat
         require_compatible(name, specs)
         keys = [f"{name}_{key}" for key in ("threshold", "scale", "shape", "rate")]
         fit = match_points(levels[keys], variable)
-        years = xr.apply_ufunc(
-            partial(_years_between, SIGNS[fitted["tail"]]),
-            variable.variable,
-            *(fit.variables[key] for key in keys),
-            dask="parallelized",
-            output_dtypes=[np.float64],
-        )
+        between = partial(_years_between, SIGNS[fitted["tail"]])
+        years = by_values(between, variable.variable, *(fit.variables[key] for key in keys))
         words = variable.attrs.get("long_name", name)
         attrs: dict[str, Any] = {"long_name": f"return period of {words}", "units": "year"}
         attrs |= {k: v for k, v in variable.attrs.items() if k == "cell_methods"}

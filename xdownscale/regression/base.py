@@ -124,27 +124,27 @@ class Regression(Model):
             del options["device"]  # a model without a network runs there anyway
         chosen = Options.of(options, self.fit_options, self.name)
         validation = self.default_validation if validation is None else validation
-        record = PairedData.of(inputs, target, validation, preferred=self.preferred_target)
-        return self.fit_record(record, chosen)
+        pairs = PairedData.of(inputs, target, validation, preferred=self.preferred_target)
+        return self.fit_pairs(pairs, chosen)
 
-    def fit_record(self, record: PairedData, options: Options, *, anew: bool = False) -> Self:
+    def fit_pairs(self, pairs: PairedData, options: Options, *, anew: bool = False) -> Self:
         """:meth:`fit`, on data that is already paired; ``anew`` forgets any earlier fit."""
         with self._fitting():
             if anew:
                 self._parts = {}
-            self.history = self.learn(record, options)
+            self.history = self.learn(pairs, options)
             earlier = {"fine_tuned_from": self.provenance} if self.provenance else {}
             periods = self.target.attrs["periods"]
             self.provenance = {"periods": periods, "seed": options.seed, **earlier}
         return self
 
-    def start_anew(self, record: PairedData) -> None:
-        """Forget what was learned, and keep the description of the record's target."""
-        self._parts, self.provenance = {"target": record.template()}, {}
+    def start_anew(self, pairs: PairedData) -> None:
+        """Forget what was learned, and keep the description of the target."""
+        self._parts, self.provenance = {"target": pairs.template()}, {}
 
-    def learn(self, record: PairedData, options: Options) -> xr.Dataset:
+    def learn(self, pairs: PairedData, options: Options) -> xr.Dataset:
         """Make new :attr:`parts`, and return the history."""
-        raise NotImplementedError(f"{type(self).__name__} must define learn(record, options).")
+        raise NotImplementedError(f"{type(self).__name__} must define learn(pairs, options).")
 
     def runner(self, device: Any) -> Callable[[PredictorBatch], Array]:
         """The function from a batch to results shaped (sample, output, site)."""
@@ -164,9 +164,9 @@ class Regression(Model):
         attrs |= {ESTIMATE: estimate} if estimate else {}
         return Output(self.target.attrs["name"], attrs, bounded=True)
 
-    def learn_predictors(self, record: PairedData, **settings: Any) -> Array:
-        """Learn :attr:`predictors`, and give their standard scores at the record's times."""
-        predictors, scores = Predictors.learn(record, **settings)
+    def learn_predictors(self, pairs: PairedData, **settings: Any) -> Array:
+        """Learn :attr:`predictors`, and give their standard scores at the times of ``pairs``."""
+        predictors, scores = Predictors.learn(pairs, **settings)
         self.parts.update(predictors.parts)
         return scores
 

@@ -13,7 +13,7 @@ from xdownscale.regression.base import Regression
 from xdownscale.regression.paired_data import PairedData
 from xdownscale.regression.predict import predict
 from xdownscale.regression.sdsm import SDSM
-from xdownscale.regression.time_steps import step_dates
+from xdownscale.regression.time_steps import MONTH, step_dates
 from xdownscale.training.options import FitOptions, Options
 from xdownscale.training.split import Validation
 from xdownscale.verification.verify import verify
@@ -96,22 +96,22 @@ def compare_models(
     True
     """
     Options.of(options)
-    record = PairedData.of(inputs, target, validation)
-    name = str(record.target.name)
+    pairs = PairedData.of(inputs, target, validation)
+    name = str(pairs.target.name)
     if models is None:
-        models = nine_models(mapped=bool({name, quantity_named(name).family} & {*record.inputs}))
+        models = nine_models(mapped=bool({name, quantity_named(name).family} & {*pairs.inputs}))
     results = {}
     for label, model in models.items():
         used = {key: value for key, value in options.items() if key in model.fit_options}
-        model.fit_record(record, Options.of(used), anew=True)
-        results[label] = predict(record.inputs, model, device=options.get("device"))[name].compute()
-    truth = _paired_truth(record, next(iter(results.values())))
+        model.fit_pairs(pairs, Options.of(used), anew=True)
+        results[label] = predict(pairs.inputs, model, device=options.get("device"))[name].compute()
+    truth = _paired_truth(pairs, next(iter(results.values())))
     whole = np.all([side.notnull() for side in (truth, *results.values())], axis=0)
     tables = {}
-    for period, rows in record.periods.items():
+    for period, rows in pairs.periods.items():
         if rows.size:
             sides = [side.where(whole).isel(time=rows) for side in (truth, *results.values())]
-            scales = [sides, [_means_by_month(side, record.time_step.step) for side in sides]]
+            scales = [sides, [_means_by_month(side, pairs.time_step.step) for side in sides]]
             scores = [
                 verify(dict(zip(results, rest, strict=True)), first, metrics=_METRICS, by="space")
                 for first, *rest in scales
@@ -119,14 +119,14 @@ def compare_models(
             tables[period] = _concat_named({"step": scores[0], "month": scores[1]}, "scale")
     table = _concat_named(tables, "period")
     fits = ", ".join(f"{label}: {model.describe()}" for label, model in models.items())
-    return add_cf_metadata(table, record.inputs.attrs, f"compare_models, {fits}")
+    return add_cf_metadata(table, pairs.inputs.attrs, f"compare_models, {fits}")
 
 
-def _paired_truth(record: PairedData, like: xr.DataArray) -> xr.DataArray:
-    """The target as the record paired it, labelled like a prediction."""
-    values = np.full((len(record.values), like.size // len(record.values)), np.nan, np.float32)
-    values[:, record.sites] = record.values
-    return match_points(like, record.target).copy(data=values.reshape(like.shape))
+def _paired_truth(pairs: PairedData, like: xr.DataArray) -> xr.DataArray:
+    """The target as it was paired, labelled like a prediction."""
+    values = np.full((len(pairs.values), like.size // len(pairs.values)), np.nan, np.float32)
+    values[:, pairs.sites] = pairs.values
+    return match_points(like, pairs.target).copy(data=values.reshape(like.shape))
 
 
 def _means_by_month(series: xr.DataArray, step: int) -> xr.DataArray:
@@ -136,7 +136,7 @@ def _means_by_month(series: xr.DataArray, step: int) -> xr.DataArray:
     _, first, days = np.unique(month, return_index=True, return_counts=True)
     total = np.add.reduceat(series.fillna(0).values.astype(np.float64), first)
     count = np.add.reduceat(series.notnull().values.astype(int), first)
-    needed = _COMPLETE * min(30 * 86400 / step, days.max())
+    needed = _COMPLETE * min(MONTH / step, days.max())
     means = np.where(count >= needed, total / np.maximum(count, 1), np.nan)
     return series.isel(time=first).copy(data=means)
 

@@ -85,10 +85,10 @@ class ConditionalGAN(GridModel):
         own = {"generator": self.generator, "loss": self.content}
         return {**own, "adversarial_weight": self.adversarial_weight, **shared}
 
-    def prepare(self, record: PairedData, seed: int) -> Array:
-        if Grid.of(record.target).is_points:
+    def prepare(self, pairs: PairedData, seed: int) -> Array:
+        if Grid.of(pairs.target).is_points:
             raise GridError("The discriminator needs a grid. At stations, use SDSM or StationMLP.")
-        return super().prepare(record, seed)
+        return super().prepare(pairs, seed)
 
     def _members(self, network: nn.Module, batch: TrainingBatch) -> Tensor:
         count = 2 if network.training else 4

@@ -46,17 +46,17 @@ class GridModel(NetworkRegression):
         plain = {name: getattr(self, name) for name in ("width", "depth", "dropout", "lags")}
         return {**plain, "head": self.head.settings()}
 
-    def prepare(self, record: PairedData, seed: int) -> Array:
-        grid = Grid.of(record.inputs)
+    def prepare(self, pairs: PairedData, seed: int) -> Array:
+        grid = Grid.of(pairs.inputs)
         if not grid.has_cells:
             raise GridError(
                 f"{self.name} needs predictors on a grid of at least 2 x 2, and found {grid}. "
                 "Use StationMLP for these."
             )
-        row, column = grid.locate(record.places)
+        row, column = grid.locate(pairs.places)
         positions = 2 * np.stack([column, row], axis=1) / (np.array(grid.shape[::-1]) - 1) - 1
         self.parts["places"] = xr.Dataset({"position": (("site", "axis"), positions)})
-        return self.learn_predictors(record)
+        return self.learn_predictors(pairs)
 
     def schedule(self) -> tuple[int, int]:
         points = self.target.sizes["site"] + self.parts["layout"]["centre"][0].size

@@ -76,9 +76,9 @@ class NetworkRegression(NetworkModel, Regression):
         """True, but for a model that was saved before networks learned their scatter."""
         return not self._parts or "scatter" in self._parts
 
-    def prepare(self, record: PairedData, seed: int) -> Array:
+    def prepare(self, pairs: PairedData, seed: int) -> Array:
         """Learn what the networks are built from, and give the predictors' standard scores."""
-        raise NotImplementedError(f"{type(self).__name__} must define prepare(record, seed).")
+        raise NotImplementedError(f"{type(self).__name__} must define prepare(pairs, seed).")
 
     def build(self, follows: Sequence[float]) -> nn.Module:
         """A new network with one output for each of ``follows``; see :meth:`Head.stages`."""
@@ -92,19 +92,19 @@ class NetworkRegression(NetworkModel, Regression):
         attrs, hours = self.target.attrs, self.predictors.time_step.step / HOUR
         return self.head.outputs(attrs["name"], attrs["variable"], hours)
 
-    def learn(self, record: PairedData, options: Options) -> xr.Dataset:
-        continued = self._continuation(record) if self._parts else None
+    def learn(self, pairs: PairedData, options: Options) -> xr.Dataset:
+        continued = self._continuation(pairs) if self._parts else None
         if continued is None:
-            self.start_anew(record)
-            self.parts["climate"] = climate = self._climate_of(record)
-            scores = self.prepare(record, options.seed)
+            self.start_anew(pairs)
+            self.parts["climate"] = climate = self._climate_of(pairs)
+            scores = self.prepare(pairs, options.seed)
             self._build_networks(options.seed)
         else:
-            record, climate = continued, self._climate_of(continued)
-            scores = self._resume_on(record, list(climate))
+            pairs, climate = continued, self._climate_of(continued)
+            scores = self._resume_on(pairs, list(climate))
         device = training_device(options.device)
         self.network.to(device)
-        data = _BatchMaker(self, record, scores, device)
+        data = _BatchMaker(self, pairs, scores, device)
         histories, steps = [], 0
         for stage, network in enumerate(self.network):
             task = self._task(network, data, options, self._identity(climate, stage))
@@ -115,28 +115,28 @@ class NetworkRegression(NetworkModel, Regression):
             if self.head.refines and not stage:
                 data.refine()
         # After a brief training, a pass over a long record would take longer than the training.
-        past, held = (record.periods[period] for period in ("train", "validation"))
+        past, held = (pairs.periods[period] for period in ("train", "validation"))
         count = min(math.ceil(steps * self.schedule()[0] / 8), past.size)
         some = past[np.linspace(0, past.size - 1, count).round().astype(int)]
         with seeded(options.seed):
             signal, paired = data.signals(np.append(some, held))
-        self.learn_members(signal, paired, held.size, record.values[np.append(past, held)])
+        self.learn_members(signal, paired, held.size, pairs.values[np.append(past, held)])
         self.network.cpu()
         return xr.concat(histories, "step")
 
-    def _climate_of(self, record: PairedData) -> xr.Dataset:
-        climate = self.head.climate(record.values[record.periods["train"]], self.spec)
+    def _climate_of(self, pairs: PairedData) -> xr.Dataset:
+        climate = self.head.climate(pairs.values[pairs.periods["train"]], self.spec)
         return xr.Dataset({name: ("site", values) for name, values in climate.items()})
 
-    def _continuation(self, record: PairedData) -> PairedData | None:
-        """The record as the trained weights need it; or None, with a warning, if they cannot."""
+    def _continuation(self, pairs: PairedData) -> PairedData | None:
+        """The pairs as the trained weights need them; None, with a warning, if they differ."""
         ours = f"{self.target.attrs['name']!r} in {self.spec.units}"
-        theirs = f"{record.target.name!r} in {record.target.attrs.get('units')}"
+        theirs = f"{pairs.target.name!r} in {pairs.target.attrs.get('units')}"
         reason = f"They give {ours}, and the target is {theirs}."
         try:
-            self.predictors.require_no_more(record.inputs)
+            self.predictors.require_no_more(pairs.inputs)
             if ours == theirs:
-                return record.on_sites_of(self.target)
+                return pairs.on_sites_of(self.target)
         except InputError as error:
             reason = str(error)
         warnings.warn(
@@ -146,15 +146,15 @@ class NetworkRegression(NetworkModel, Regression):
         )
         return None
 
-    def _resume_on(self, record: PairedData, statistics: list[Any]) -> Array:
-        """Keep the parts that the weights depend on, and give the record's standard scores."""
-        old, new = self.target.attrs, record.template().attrs
+    def _resume_on(self, pairs: PairedData, statistics: list[Any]) -> Array:
+        """Keep the parts that the weights depend on, and give the predictors' standard scores."""
+        old, new = self.target.attrs, pairs.template().attrs
         new |= {"seasonal": old["seasonal"], "months": sorted({*old["months"], *new["months"]})}
         self._parts = {k: part for k, part in self.parts.items() if k not in ("scatter", "amounts")}
         self.parts["target"] = self.target.assign_attrs(new)
         self.parts["climate"] = self.parts["climate"][statistics]  # without what was refined
         predictors = self.predictors
-        inputs = predictors.select(record.inputs)
+        inputs = predictors.select(pairs.inputs)
         return predictors.scores(predictors.fields(inputs), Dates.of(predictors.dates(inputs)))
 
     def learn_members(self, signal: Array, paired: Array, held: int, truth: Array) -> None:
@@ -174,7 +174,7 @@ class NetworkRegression(NetworkModel, Regression):
     def _task(
         self, network: nn.Module, data: "_BatchMaker", options: Options, identity: str
     ) -> Task:
-        rows, held = (data.record.periods[period] for period in ("train", "validation"))
+        rows, held = (data.pairs.periods[period] for period in ("train", "validation"))
         batches = [data.examples(part) for part in data.split(held)]
         counts = [int(batch.truth.isfinite().sum()) for batch in batches]
         if not sum(counts):
@@ -268,32 +268,32 @@ class NetworkRegression(NetworkModel, Regression):
 
 
 class _BatchMaker:
-    """Makes batches from the predictors' standard ``scores`` and the record's target."""
+    """Makes batches from the predictors' standard ``scores`` and the target."""
 
     def __init__(
-        self, model: NetworkRegression, record: PairedData, scores: Array, device: torch.device
+        self, model: NetworkRegression, pairs: PairedData, scores: Array, device: torch.device
     ) -> None:
-        self.model, self.record, self.scores = model, record, scores
+        self.model, self.pairs, self.scores = model, pairs, scores
         self.device, self.climate = device, model.climate(device)
-        self.lagged, self.day = record.lagged(model.lags), Dates.of(record.dates).day
-        self.earlier = torch.zeros(len(scores), 0, record.sites.size, device=device)
+        self.lagged, self.day = pairs.lagged(model.lags), Dates.of(pairs.dates).day
+        self.earlier = torch.zeros(len(scores), 0, pairs.sites.size, device=device)
 
     def examples(self, rows: Array) -> TrainingBatch:
         batch = PredictorBatch(self.scores[self.lagged[rows]], self.day[rows])
         x, season, whole = self.model.tensors(batch, self.device)
-        truth = torch.as_tensor(np.where(whole, self.record.values[rows], np.float32("nan")))
+        truth = torch.as_tensor(np.where(whole, self.pairs.values[rows], np.float32("nan")))
         return TrainingBatch(x, season, truth.to(self.device), self.earlier[rows])
 
     def split(self, rows: Array) -> list[Array]:
-        size = self.scores[0].size * self.lagged.shape[1] + 32 * self.record.sites.size
+        size = self.scores[0].size * self.lagged.shape[1] + 32 * self.pairs.sites.size
         return np.array_split(rows, min(rows.size, rows.size * size // _VALIDATION_VALUES + 1))
 
     @torch.no_grad()
     def _first_stage(self, rows: Array) -> tuple[Tensor, Tensor]:
         """The first network's outputs at some times, and the truth there."""
         batches = map(self.examples, self.split(rows))
-        pairs = [(self.model.network[0](batch.x, batch.season), batch.truth) for batch in batches]
-        return torch.cat([raw for raw, _ in pairs]), torch.cat([truth for _, truth in pairs])
+        found = [(self.model.network[0](batch.x, batch.season), batch.truth) for batch in batches]
+        return torch.cat([raw for raw, _ in found]), torch.cat([truth for _, truth in found])
 
     def signals(self, rows: Array) -> tuple[Array, Array]:
         """The head's signal and the truth at some times, with the same gaps."""
@@ -303,7 +303,7 @@ class _BatchMaker:
 
     def refine(self) -> None:
         """Keep the trained first stage's outputs, and let the head learn from them."""
-        model, rows = self.model, self.record.periods["train"]
+        model, rows = self.model, self.pairs.periods["train"]
         self.earlier, truth = self._first_stage(np.arange(len(self.scores)))
         found = model.head.refine(self.earlier[rows], truth[rows], self.climate)
         sited = {name: ("site", values) for name, values in found.items()}

@@ -40,7 +40,7 @@ class PairedData:
     periods
         Indices into time, for training, validation and the test.
     screened
-        Screening scores, kept for the models that share this record.
+        Screening scores, kept for the models that share these pairs.
     """
 
     inputs: xr.Dataset
@@ -118,11 +118,7 @@ class PairedData:
     @property
     def places(self) -> Grid:
         """Where the sites are."""
-        grid = Grid.of(self.target)
-        lat, lon = (
-            np.broadcast_to(c, grid.shape).ravel()[self.sites] for c in (grid.lat, grid.lon)
-        )
-        return Grid(lat, lon, ("site",))
+        return as_points(Grid.of(self.target), self.sites)
 
     def template(self) -> xr.Dataset:
         """What a model keeps of the target, in order to label its results."""
@@ -205,6 +201,12 @@ def _usable_sites(values: Array, source: Grid, target: Grid) -> Array:
     if found:
         warnings.warn(f"Points of the target will be missing: {'; '.join(found)}.", stacklevel=4)
     return usable
+
+
+def as_points(grid: Grid, index: Array | slice = slice(None)) -> Grid:
+    """The points of a grid in one row: all, or those with this flat ``index``."""
+    lat, lon = (np.broadcast_to(c, grid.shape).ravel()[index] for c in (grid.lat, grid.lon))
+    return Grid(lat, lon, ("site",))
 
 
 def _reached(source: Grid, target: Grid) -> Array:

@@ -24,13 +24,13 @@ from xdownscale.grids.grid import Grid
 from xdownscale.models.members import draw_keys, ensemble_seed, ensemble_words, member_coords
 from xdownscale.models.registry import resolve
 from xdownscale.ops.series import SAMPLE, time_series, unsampled
-from xdownscale.ops.standardize import standard_dataset
+from xdownscale.ops.standardize import in_order, standard_dataset
 from xdownscale.regression.base import Output, PredictorBatch, Regression
 from xdownscale.regression.scatter import Scatter
 
 _LOCAL_ONLY = "The members drawn from one set of predictors hold local uncertainty only."
 _BATCH_VALUES = 1 << 18  # in and out of one call of a model
-_CHUNK_VALUES = 1 << 24  # in and out of one chunk
+_CHUNK_VALUES = 1 << 22  # in and out of one block of times, which is one chunk of a lazy result
 
 
 def predict(
@@ -104,8 +104,8 @@ def _run_model(
     """The model's ``count`` outputs on (*times, ..., output, *points), a block of times at once."""
     predictors, grid = model.predictors, Grid.of(model.target)
     first, fields = data[predictors.names[0]], predictors.fields(data)
-    in_order = {dim: size for dim, size in first.sizes.items() if dim in TIME_DIMS}
-    stamps = days.variable.set_dims(in_order).values.ravel()
+    time_sizes = {dim: size for dim, size in first.sizes.items() if dim in TIME_DIMS}
+    stamps = days.variable.set_dims(time_sizes).values.ravel()
     dates = Dates.of(stamps)
     if unseen := set(dates.month.tolist()) - set(model.target.attrs["months"]):
         warnings.warn(f"{model.name} was not trained on the months {sorted(unseen)}.", stacklevel=3)
@@ -246,10 +246,8 @@ def _as_variables(
         used += output.size
         if output.bounded and model.trace is None and np.isfinite(spec.bounds).any():
             field = field.clip(*spec.bounds)
-        order = ("init_time", "member", "time", "lead_time", ..., *space)
-        field = field.transpose(*order, missing_dims="ignore")
         fields[output.name] = xr.Variable(field.dims, field.data, dict(output.attrs))
         if "cell_methods" in output.attrs or output.name == target.attrs["name"]:
             interval = target.attrs["interval"]
             coords |= model.predictors.time_step.interval_coords(output.name, interval, data, days)
-    return xr.Dataset(fields, {name: found.copy() for name, found in coords.items()})
+    return in_order(xr.Dataset(fields, {name: found.copy() for name, found in coords.items()}))

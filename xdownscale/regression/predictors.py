@@ -82,20 +82,20 @@ class Predictors:
 
     @classmethod
     def learn(
-        cls, record: PairedData, *, points: int | None = None, mapped: bool = False
+        cls, pairs: PairedData, *, points: int | None = None, mapped: bool = False
     ) -> tuple["Predictors", Array]:
         """Fit to the training period. Also returns the scaled values for the whole record."""
-        inputs, train = record.inputs, record.periods["train"]
+        inputs, train = pairs.inputs, pairs.periods["train"]
         layers = Channels.of(inputs[sorted(inputs.data_vars, key=str)]).layers
         units = {str(name): variable.attrs.get("units") for name, variable in inputs.items()}
-        attrs = {"channels": layers, "units": units, "step": record.time_step.step}
+        attrs = {"channels": layers, "units": units, "step": pairs.time_step.step}
         layout = xr.Dataset(coords={k: inputs.variables[k] for k in ("lat", "lon")}, attrs=attrs)
         grid = Grid.of(inputs)
-        size = grid.size if points is None else min(points, grid.size) * record.sites.size
+        size = grid.size if points is None else min(points, grid.size) * pairs.sites.size
         remedy = "Crop them, or fit on fewer years, levels or points."
         require_memory(8 * inputs.sizes["time"] * len(layers) * size, "The predictors", remedy)
         if points is not None:
-            layout["cells"] = (("site", "row", "column"), surrounding(grid, record.places, points))
+            layout["cells"] = (("site", "row", "column"), surrounding(grid, pairs.places, points))
         specs = {str(name): FieldSpec.of(variable).record() for name, variable in inputs.items()}
         parts = {"layout": layout, "specs": xr.Dataset(attrs=specs)}
 
@@ -108,8 +108,8 @@ class Predictors:
             layout.attrs["channels"] = [layers[index] for index in np.flatnonzero(held)]
         self = cls(parts)
         if mapped:
-            self._learn_mapping(values, record)
-            values = self._mapped(values, Dates.of(record.dates))
+            self._learn_mapping(values, pairs)
+            values = self._mapped(values, Dates.of(pairs.dates))
         scaler = Scaler.of(self._rooted(values.values[train]))
         layout["centre"] = (values.dims[1:], scaler.means)
         layout["spread"] = (values.dims[1:], scaler.stds)
@@ -208,8 +208,8 @@ class Predictors:
         dims = (SAMPLE, *self.other_sizes(fields), *own[:-2], "channel", *own[-2:])
         return self.channels.stack(xr.Dataset(picked, fields.coords.variables), dims)
 
-    def _learn_mapping(self, values: xr.Variable, record: PairedData) -> None:
-        name, labels = str(record.target.name), self.channels.names
+    def _learn_mapping(self, values: xr.Variable, pairs: PairedData) -> None:
+        name, labels = str(pairs.target.name), self.channels.names
         family = quantity_named(name).family
         alike = [name, family, *extremes_of(family).values()]
         label = next((label for label in alike if label in labels), None)
@@ -218,9 +218,9 @@ class Predictors:
                 f"mapped=True maps the predictor that is the target's own quantity, {name!r}, but "
                 f"the predictors are {list(labels)}. Add it, or leave mapped out."
             )
-        train = record.periods["train"]
-        dates = Dates.of(record.dates.values[train])
-        observed = xr.Variable((SAMPLE, "site"), record.values[train])
+        train = pairs.periods["train"]
+        dates = Dates.of(pairs.dates.values[train])
+        observed = xr.Variable((SAMPLE, "site"), pairs.values[train])
         simulated = values.isel(channel=labels.index(label), time=train)
         simulated = simulated.where(observed.notnull())
         for group in ("month", "year"):  # by month only if every month has enough

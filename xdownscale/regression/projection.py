@@ -20,6 +20,7 @@ from xdownscale.ops.align import match_points
 from xdownscale.ops.regrid import regrid
 from xdownscale.ops.standardize import standard_dataset
 from xdownscale.regression.base import Regression
+from xdownscale.regression.paired_data import as_points
 from xdownscale.regression.predict import predict
 from xdownscale.regression.predictors import surrounding
 from xdownscale.regression.time_steps import step_dates
@@ -103,10 +104,10 @@ def project(
     result = _changes_by_period(xr.DataArray(table), name, fitted.target.attrs["variable"])
     result = result.assign_coords(source=list(series), scenario=list(scenarios))
     step = f"project, {fitted.describe()}, predictors corrected by {mapping.describe()}"
-    result = add_cf_metadata(
-        result, runs[0].attrs, step + (f"; raw values of {raw}" if raw else "")
+    step += f"; raw values of {raw}" if raw else ""
+    return add_cf_metadata(result, runs[0].attrs, step).assign_coords(
+        fitted.target.coords.variables
     )
-    return result.assign_coords(fitted.target.coords.variables)
 
 
 def _on_fitted_grid(run: xr.Dataset, model: Regression) -> xr.Dataset:
@@ -131,8 +132,7 @@ def _raw_at_target(field: xr.DataArray, target: xr.Dataset) -> xr.DataArray:
     source, points = Grid.of(field), Grid.of(target)
     if source.has_cells:
         return regrid(field, target.coords.to_dataset(), method="bilinear")
-    lat, lon = (np.broadcast_to(c, points.shape).ravel() for c in (points.lat, points.lon))
-    nearest = surrounding(source, Grid(lat, lon, ("site",)), 1).reshape(points.shape)
+    nearest = surrounding(source, as_points(points), 1).reshape(points.shape)
     index = np.unravel_index(nearest, source.shape) if source.dims else ()
     picks = {dim: xr.Variable(points.dims, i) for dim, i in zip(source.dims, index, strict=True)}
     along_time = {key: x for key, x in field.coords.variables.items() if x.dims == ("time",)}

@@ -84,18 +84,20 @@ class SDSM(StationModel):
     def settings(self) -> dict[str, Any]:
         return {**super().settings(), "inflation": self.inflation}
 
-    def learn(self, record: PairedData, options: Options) -> xr.Dataset:
-        self.start_anew(record)
-        table, wet = self.learn_features(record, options.seed), self.trace
-        month = MONTH_OF_DAY[Dates.of(record.dates).day]
-        sites, features = self.used.shape
-        amount, chance = np.zeros((2, sites, 12, features + 1))
+    def learn(self, pairs: PairedData, options: Options) -> xr.Dataset:
+        self.start_anew(pairs)
+        features, wet = self.learn_features(pairs, options.seed), self.trace
+        month = MONTH_OF_DAY[Dates.of(pairs.dates).day]
+        sites, terms = self.used.shape
+        amount, chance = np.zeros((2, sites, 12, terms + 1))
         noise, factor = np.full((sites, 12), np.nan), np.ones((sites, 12))
         errors = np.full((sites, linear.PENALTIES.size), np.nan)
         for site, used in enumerate(self.used):
             train, held = (
                 (x, y, month[rows])
-                for x, y, rows in (table.complete(site, p, used) for p in ("train", "validation"))
+                for x, y, rows in (
+                    features.complete(site, p, used) for p in ("train", "validation")
+                )
             )
             columns, (x, y, months) = np.append(used, True), train
             if np.sum(y >= wet if wet else np.isfinite(y)) < 3:
@@ -120,24 +122,24 @@ class SDSM(StationModel):
             }
         )
         if wet and self.inflation == 1:
-            self.parts["amounts"] = self._amounts(table, wet, options.seed)
+            self.parts["amounts"] = self._amounts(features, wet, options.seed)
         return xr.Dataset(
             {"validation": (("site", "penalty"), errors)}, {"penalty": linear.PENALTIES}
         )
 
-    def _amounts(self, table: StationFeatures, wet: float, seed: int) -> xr.Dataset:
+    def _amounts(self, features: StationFeatures, wet: float, seed: int) -> xr.Dataset:
         """How the members' rain compares with the observed, before the test period."""
-        record, rng = table.record, np.random.default_rng(seed)
-        rows = np.concatenate([record.periods[period] for period in ("train", "validation")])
-        day, pieces = Dates.of(record.dates).day, rows.size * self.used.size // _BATCH_VALUES + 1
+        pairs, rng = features.pairs, np.random.default_rng(seed)
+        rows = np.concatenate([pairs.periods[period] for period in ("train", "validation")])
+        day, pieces = Dates.of(pairs.dates).day, rows.size * self.used.size // _BATCH_VALUES + 1
         terms = [
-            self._terms(PredictorBatch(table.values[table.lagged[part]], day[part]))
+            self._terms(PredictorBatch(features.values[features.lagged[part]], day[part]))
             for part in np.array_split(rows, min(pieces, rows.size))
         ]
         root, noise, odds, factor = np.concatenate(terms, axis=1)
-        truth = np.where(np.isnan(noise), np.nan, record.values[rows])
+        truth = np.where(np.isnan(noise), np.nan, pairs.values[rows])
         # Gauges change in how much drizzle they report, so the later years move the odds.
-        held = slice(record.periods["train"].size, None)
+        held = slice(pairs.periods["train"].size, None)
         chance = np.where(np.isnan(truth[held]), np.nan, linear.probability(odds[held]))
         weight = np.nansum(chance * (1 - chance), axis=0) + _ODDS_INERTIA
         shift = np.nansum((truth[held] >= wet) - chance, axis=0) / weight

@@ -13,7 +13,7 @@ from xdownscale.checks import require_counts
 from xdownscale.errors import InputError, choices
 from xdownscale.grids.grid import Grid
 from xdownscale.regression.base import Regression
-from xdownscale.regression.paired_data import PairedData
+from xdownscale.regression.paired_data import PairedData, as_points
 from xdownscale.regression.predictors import LAGS, Predictors, distinct_lags
 from xdownscale.training.split import Validation
 
@@ -27,15 +27,15 @@ class StationFeatures:
 
     values: Array
     lagged: Array
-    record: PairedData
+    pairs: PairedData
 
     def complete(
         self, site: int, period: str, used: Array | None = None
     ) -> tuple[Array, Array, Array]:
         """The features, target and times of one station where none of them is missing."""
-        rows = self.record.periods[period]
+        rows = self.pairs.periods[period]
         x = self.values[:, site][self.lagged[rows]].reshape(rows.size, -1)
-        y = self.record.values[rows, site]
+        y = self.pairs.values[rows, site]
         x = x if used is None or used.all() else x[:, used]
         known = np.isfinite(y) & np.isfinite(x).all(axis=1)
         return x[known], y[known], rows[known]
@@ -64,19 +64,19 @@ class StationModel(Regression):
         names = ("points", "lags", "mapped", "screening", "keep")
         return {name: getattr(self, name) for name in names}
 
-    def learn_features(self, record: PairedData, seed: int) -> StationFeatures:
+    def learn_features(self, pairs: PairedData, seed: int) -> StationFeatures:
         """Learn the predictors, and which of them each station uses."""
-        scores = self.learn_predictors(record, points=self.points, mapped=self.mapped)
-        table = StationFeatures(scores, record.lagged(self.lags), record)
-        used = np.ones((record.sites.size, len(self.lags) * table.values[0, 0].size), bool)
+        scores = self.learn_predictors(pairs, points=self.points, mapped=self.mapped)
+        features = StationFeatures(scores, pairs.lagged(self.lags), pairs)
+        used = np.ones((pairs.sites.size, len(self.lags) * features.values[0, 0].size), bool)
         if self.screening is not None:
             key = (self.screening, self.points, tuple(self.lags), self.mapped, seed)
-            if key not in record.screened:
-                record.screened[key] = table.importance(self.screening, seed)
-            order = np.argsort(-record.screened[key], axis=1, kind="stable")
+            if key not in pairs.screened:
+                pairs.screened[key] = features.importance(self.screening, seed)
+            order = np.argsort(-pairs.screened[key], axis=1, kind="stable")
             np.put_along_axis(used, order[:, self.keep :], False, axis=1)
         self.parts["screened"] = xr.Dataset({"used": (("site", "feature"), used)})
-        return table
+        return features
 
     @property
     def used(self) -> Array:
@@ -160,37 +160,35 @@ def screen_predictors(
     methods, lags = [methods] if isinstance(methods, str) else methods, distinct_lags(lags)
     for method in methods:
         _check_screening(method)
-    record = PairedData.of(inputs, target, validation)
-    predictors, values = Predictors.learn(record, points=points, mapped=mapped)
-    table = StationFeatures(values, record.lagged(lags), record)
+    pairs = PairedData.of(inputs, target, validation)
+    predictors, values = Predictors.learn(pairs, points=points, mapped=mapped)
+    features = StationFeatures(values, pairs.lagged(lags), pairs)
     frames = [
         frame.assign(method=method)
         for method in methods
-        for frame in _rankings(table.importance(method, seed), predictors, lags, record)
+        for frame in _rankings(features.importance(method, seed), predictors, lags, pairs)
     ]
     return pd.concat(frames).set_index(["method", "station", "rank"]).sort_index()
 
 
 def _rankings(
-    scores: Array, predictors: Predictors, lags: Sequence[int], record: PairedData
+    scores: Array, predictors: Predictors, lags: Sequence[int], pairs: PairedData
 ) -> Iterator[pd.DataFrame]:
-    grid, cells = Grid.of(predictors.layout), predictors.layout["cells"].values
-    lat, lon = (np.broadcast_to(c, grid.shape).ravel() for c in (grid.lat, grid.lon))
-    named = "station" in record.target.indexes
-    stations = record.target["station"].values[record.sites] if named else record.sites
+    points, cells = as_points(Grid.of(predictors.layout)), predictors.layout["cells"].values
+    names = np.array(predictors.channels.names)
+    named = "station" in pairs.target.indexes
+    stations = pairs.target["station"].values[pairs.sites] if named else pairs.sites
     for station, score, own in zip(stations, scores, cells, strict=True):
         order = np.argsort(-score, kind="stable")
-        lag, channel, point = np.unravel_index(
-            order, (len(lags), len(predictors.channels.names), own.size)
-        )
+        lag, channel, point = np.unravel_index(order, (len(lags), names.size, own.size))
         yield pd.DataFrame(
             {
                 "station": station,
                 "rank": np.arange(order.size) + 1,
-                "predictor": np.array(predictors.channels.names)[channel],
+                "predictor": names[channel],
                 "lag": np.array(lags)[lag],
-                "lat": lat[own.ravel()[point]],
-                "lon": lon[own.ravel()[point]],
+                "lat": points.lat[own.ravel()[point]],
+                "lon": points.lon[own.ravel()[point]],
                 "score": score[order],
             }
         )

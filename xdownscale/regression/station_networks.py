@@ -40,16 +40,16 @@ class _StationNetworks(StationModel, NetworkRegression):
     def settings(self) -> dict[str, Any]:
         return {**super().settings(), "hidden": self.hidden, "head": self.head.settings()}
 
-    def prepare(self, record: PairedData, seed: int) -> Array:
-        table, climate = self.learn_features(record, seed), self.parts["climate"]
+    def prepare(self, pairs: PairedData, seed: int) -> Array:
+        features, climate = self.learn_features(pairs, seed), self.parts["climate"]
         guess = np.zeros((len(self.used), self.used.shape[1] + 1), np.float32)
         for site, used in enumerate(self.used):
             (x, y, _), (held, truth, _) = (
-                table.complete(site, period, used) for period in ("train", "validation")
+                features.complete(site, period, used) for period in ("train", "validation")
             )
             if not y.size:
                 raise InputError(
-                    f"Point {record.sites[site]} of the target has no training time with all its "
+                    f"Point {pairs.sites[site]} of the target has no training time with all its "
                     "predictors. Drop the predictors that have gaps, or the point."
                 )
             centre, spread = (climate[name].values[site] for name in ("centre", "spread"))
@@ -58,7 +58,7 @@ class _StationNetworks(StationModel, NetworkRegression):
             best = errors.sum(axis=0).argmin() if truth.size else len(path) // 2
             guess[site, np.append(used, True)] = path[best]
         self.parts["guess"] = xr.Dataset({"coefficients": (("site", "term"), guess)})
-        return table.values
+        return features.values
 
     def body(self) -> nn.Module:
         """The hidden layers."""
