@@ -113,7 +113,7 @@ class QuantileMapping(Corrector):
         tables = xr.Dataset()
         if traits.get("anomalies") and spec.quantity.diurnal and mapper.wet is None:
             dates = [interval_ends(simulated, dates[0]), interval_ends(observed, dates[1])]
-            if (hours := np.intersect1d(*map(hour_of, dates))).size > 1:
+            if (hours := np.intersect1d(hour_of(dates[0]), hour_of(dates[1]))).size > 1:
                 sides, dates = _selected(sides, dates, [np.isin(hour_of(x), hours) for x in dates])
                 tables["daily_bias"] = bias = daily_bias(sides[0], dates[0], sides[1], dates[1])
                 sides[0] = without_daily_bias(sides[0], dates[0], bias)
@@ -261,7 +261,7 @@ def _nearest_years(*pair: xr.DataArray) -> tuple[list[xr.Variable], list[Dates]]
     sides, dates = [side.variable for side in pair], [Dates.of(side[SAMPLE]) for side in pair]
     years = [np.unique(side.year) for side in dates]
     apart = np.abs(years[0][:, None] - years[1])
-    count = common = np.count_nonzero(apart == 0)
+    count = common = int((apart == 0).sum())
     if apart.min() > _LEAST_YEARS:
         count = _NORMAL_YEARS
         spans = [f"{held[0]} to {held[-1]}" for held in years]

@@ -168,6 +168,7 @@ class GridNetwork(nn.Module):
             x = torch.cat([x, *drawn], dim=2) if drawn else x
             x = F.gelu(F.linear(x, self.mix.weight[:, :, 0], self.mix.bias))
             outputs.append(torch.stack([(x * own[:, None]).sum(2) for own in weight.unbind(1)], 2))
+        assert self.last.bias is not None
         return (torch.cat(outputs) + self.last.bias).permute(1, 2, 0).contiguous()
 
 
