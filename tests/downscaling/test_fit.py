@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -7,6 +9,9 @@ import xdownscale as xd
 from tests.grids_for_tests import mountains, rough
 from xdownscale import errors
 from xdownscale.downscaling import training_data
+from xdownscale.models.storage import read_tensors, write_tensors
+
+RELEASED = Path(__file__).parents[1] / "stored" / "format-1" / "terrain.safetensors"
 
 
 @pytest.fixture(scope="module")
@@ -144,3 +149,44 @@ def test_bad_requests_are_explained(region):
     for options, kind, message in cases:
         with pytest.raises(kind, match=message):
             xd.TerrainDownscaler().fit(None, region, **options)
+
+
+def test_learning_temperature_leaves_the_rain_as_it_was(region):
+    model = xd.load_model("terrain")
+    model.fit(None, region[["t2m", "elevation"]], factor=4, max_steps=10, local=False)
+    before, after = (
+        xd.coarsen(region, 4).ews.downscale(region, model=m) for m in ("terrain", model)
+    )
+    assert abs(after["t2m"] - before["t2m"]).max() > 0.01
+    assert before["tp"].max() > 0
+    np.testing.assert_array_equal(after["tp"], before["tp"])
+
+
+def test_freezing_the_maps_holds_those_of_every_part(region):
+    model = xd.load_model("terrain")
+    before = {name: value.copy() for name, value in model.state().items()}
+    model.fit(None, region, factor=4, max_steps=10, local=False, freeze="maps")
+    moved = [name for name, value in model.state().items() if (value != before[name]).any()]
+    assert "network.temperature.field.weights.weight" in moved
+    assert not [name for name in moved if ".maps." in name]
+
+
+def test_a_checkpoint_of_the_released_network_resumes(region, tmp_path):
+    path = tmp_path / "fit.checkpoint"
+    options = {"factor": 4, "local": False, "checkpoint": path, "max_steps": 1}
+    xd.TerrainDownscaler().fit(None, region, **options)
+    released = {
+        f"{part}/{name.removeprefix('network.')}": value
+        for name, value in read_tensors(RELEASED)[0].items()
+        for part in ("live", "mean", "best")
+        if name.startswith("network.") and ".local." not in name
+    }
+    write_tensors(path, released, read_tensors(path)[1])
+    resumed, expected = (
+        x.state()
+        for x in (xd.TerrainDownscaler().fit(None, region, **options), xd.load_model(RELEASED))
+    )
+    for name in (name for name in resumed if name.startswith("network.")):
+        np.testing.assert_array_equal(resumed[name], expected[name])
+    further = xd.TerrainDownscaler().fit(None, region, **options | {"max_steps": 2})
+    assert np.isfinite(further.history["training"][-1])

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 import xarray as xr
 from torch import Tensor
 
@@ -16,7 +17,7 @@ from xdownscale.errors import InputError
 from xdownscale.networks.stencils import fill
 from xdownscale.networks.terrain_features import COMPONENTS
 from xdownscale.ops.coarsen import coarsen
-from xdownscale.training.losses import Loss, masked_mean
+from xdownscale.training.losses import LOSSES, Loss, fair_crps, masked_mean
 from xdownscale.training.split import split_times
 
 DataSplit = tuple[FineRecord, Array]  # a record, and which of its fields may be drawn
@@ -161,8 +162,7 @@ class RelativeLoss:
 
     def _as_given(self, patch: Patch, name: str, values: Tensor) -> Tensor:
         """Values (M, B, H, W) as ``downscale`` would give them."""
-        held = self.conserve and patch.exact
-        return conserved(values, patch.tile, patch.coarse, name) if held else values
+        return conserved(values, patch.tile, patch.coarse, name) if self.conserve else values
 
     def content(self, patch: Patch, predicted: Mapping[str, Tensor], *, raw: float = 0.0) -> Tensor:
         """The mean loss of best guesses.
@@ -174,7 +174,7 @@ class RelativeLoss:
         for name, values in predicted.items():
             truth, weight = patch.truth[name], self.weight(patch, name)
             loss = masked_mean(self.loss, self._as_given(patch, name, values)[0], truth, weight)
-            if raw and self.conserve and patch.exact:
+            if raw and self.conserve:
                 loss = (1 - raw) * loss + raw * masked_mean(self.loss, values[0], truth, weight)
             losses.append(loss / self.scale(patch, name))
         if set(COMPONENTS) <= predicted.keys():
@@ -200,3 +200,27 @@ def _agreement(patch: Patch, name: str) -> Tensor:
     )
     drizzle = 0.01 * present.sum((1, 2)) + 1e-9  # so that two all but dry fields agree
     return (shared + drizzle) / (either + drizzle)
+
+
+def ensemble_loss(members: Tensor, truth: Tensor, weight: Tensor) -> Tensor:
+    """The CRPS of values, and of differences between neighbours and block means, for texture."""
+
+    def crps(*fields: Tensor) -> Tensor:
+        return masked_mean(fair_crps, *fields)
+
+    total = crps(members, truth, weight)
+    total = total + 0.3 * crps(
+        *(F.avg_pool2d(x, 3, ceil_mode=True) for x in (members, truth, weight))
+    )
+    for dim, lag in ((-1, 1), (-2, 2)):
+        if (size := truth.shape[dim] - lag) > 0:
+            steps = [x.narrow(dim, lag, size) - x.narrow(dim, 0, size) for x in (members, truth)]
+            total = total + 0.2 * crps(*steps, weight.narrow(dim, 0, size))
+    return total
+
+
+def miscalibration(members: Tensor, best: Tensor, truth: Tensor, weight: Tensor) -> Tensor:
+    """How far the spread is from the error. The CRPS alone lets rare outliers inflate it."""
+    spread = masked_mean(lambda x, _: (x - best).square().mean(0), members, truth, weight)
+    error = masked_mean(LOSSES["mse"], best, truth, weight)
+    return 0.12 * ((spread + 1e-9).sqrt() - error.sqrt()).abs()

@@ -1,4 +1,4 @@
-"""The heights of the coarse cells: settling them, and bringing coarse values to them."""
+"""Makes coarse values ready for the terrain: at the cells' heights, and filled along coasts."""
 
 import numpy as np
 
@@ -12,6 +12,7 @@ AIR = "t2m"  # what gives the air its weight
 _DOUBT = 80.0  # m: the error in a cell's height that is as large as that of using its neighbours
 _MOST_DOUBTFUL = 0.2  # of the terrain's area
 _FINE = 8.0  # km: data on a grid this fine counts as truth for any terrain
+_NEIGHBOURS = ((0, 1), (0, -1), (1, 0), (-1, 0), (1, 1), (1, -1), (-1, 1), (-1, -1))
 
 
 def settle_heights(cells: Cells, own_height: Array | None) -> None:
@@ -79,6 +80,30 @@ def on_cell_ground(coarse: CoarseFields, name: str, cells: Cells) -> Array:
         air = sea_level_temperature(coarse, cells) - LAPSE_RATE * own
         return pressure_above(values, air, -cells.offset)
     return at_cell_heights(values, cells, rate) if (rate := lapse_rate(spec)) else values
+
+
+def with_coasts(values: Array, cells: Cells, rate: float) -> Array:
+    """Give each missing cell that has both land and water the value of a cell that touches it.
+
+    ``values`` lie on (field, row, column), at the heights of the cells. Other gaps stay, as do
+    all those of a field that has values at sea: there a gap may hide a storm.
+    """
+    rows, columns = np.nonzero((cells.water > 0) & (cells.water < 1))
+    gaps = np.isnan(values[:, rows, columns]).any(axis=0)
+    if not gaps.any():
+        return values
+    rows, columns = rows[gaps], columns[gaps]
+    found = values[:, rows, columns]
+    for north, east in _NEIGHBOURS:
+        row = (rows + north).clip(0, values.shape[1] - 1)
+        column = (columns + east).clip(0, values.shape[2] - 1)
+        descent = np.nan_to_num(cells.height[row, column] - cells.height[rows, columns])
+        found = np.where(np.isnan(found), values[:, row, column] + rate * descent, found)
+    at_sea = np.isnan(values[:, cells.water > 0.5])
+    land_alone = 2 * at_sea.sum(axis=1, keepdims=True) > at_sea.shape[1]
+    values = values.copy()
+    values[:, rows, columns] = np.where(land_alone, found, values[:, rows, columns])
+    return values
 
 
 def _relief_around(height: Array, relief: Array) -> Array:

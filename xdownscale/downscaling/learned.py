@@ -9,7 +9,7 @@ from typing import ClassVar, Self, Unpack
 import numpy as np
 import torch
 import xarray as xr
-from torch import nn
+from torch import Tensor, nn
 
 from xdownscale._support import Array
 from xdownscale.downscaling.base import CoarseFields, Downscaler, DownscalingRun
@@ -191,8 +191,8 @@ class Learned(NetworkModel, Downscaler):
         data = [record.describe(fields) for record, fields in training]
         identity = f"{type(self).__name__}{self.settings()} from {origin}: {data}"
         with self._fitting():
-            parts = self._parts_to_freeze(freeze, paired=paired)
             self._begin(records, budget, local)
+            parts = self._parts_to_freeze(freeze, paired=paired)
             self.network.to(device)
             with frozen(self.network, parts):
                 self.history = self._train(training, held, scorer, budget, identity)
@@ -227,7 +227,10 @@ class Learned(NetworkModel, Downscaler):
             return float(torch.stack(losses).mean())
 
         goals = self._objectives(scorer, budget.learning_rate or self.learning_rate)
-        return train(Task(self.network, goals, sample, validate, identity=identity), budget)
+        task = Task(
+            self.network, goals, sample, validate, identity=identity, migrate=self._migrated
+        )
+        return train(task, budget)
 
     def _begin(self, records: Sequence[FineRecord], options: Options, local: bool | None) -> None:
         """Get the network ready to learn from ``records``."""
@@ -240,7 +243,7 @@ class Learned(NetworkModel, Downscaler):
     def _objectives(self, scorer: RelativeLoss, rate: float) -> list[Objective]:
         """What a training step updates."""
 
-        def loss(patch: Patch) -> torch.Tensor:
+        def loss(patch: Patch) -> Tensor:
             return scorer.content(patch, self._prepare(patch.tile)(patch.coarse), raw=0.3)
 
         return [Objective("training", loss, [{"params": self.network.parameters(), "lr": rate}])]
@@ -262,6 +265,13 @@ class Learned(NetworkModel, Downscaler):
         super().restore(state)
         self.conserves, self.max_ratio = bool(conserves), float(max_ratio)
         self.learned = frozenset(compress(self.kinds, learned))
+
+    def _migrated(self, weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """Stored weights of any age, as today's network has them."""
+        return dict(weights)
+
+    def _load_weights(self, network: nn.Module, weights: Mapping[str, Tensor]) -> None:
+        super()._load_weights(network, self._migrated(weights))
 
     def _require_trained(self) -> None:
         if not self.trained:

@@ -13,10 +13,9 @@ from xdownscale.downscaling.base import (
     is_hydrostatic,
     lapse_rate,
 )
-from xdownscale.downscaling.coasts import with_coasts
 from xdownscale.downscaling.consistency import hold_in_bounds, order_extremes
 from xdownscale.downscaling.geometry import Domain
-from xdownscale.downscaling.heights import on_cell_ground
+from xdownscale.downscaling.heights import on_cell_ground, with_coasts
 from xdownscale.downscaling.placement import Placement
 from xdownscale.errors import ModelError
 

@@ -7,12 +7,11 @@ from typing import Any
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from xdownscale._support import Array
 from xdownscale.downscaling.base import CoarseFields
-from xdownscale.downscaling.fitting import RelativeLoss
+from xdownscale.downscaling.fitting import RelativeLoss, ensemble_loss, miscalibration
 from xdownscale.downscaling.geometry import Domain, in_box
 from xdownscale.downscaling.learned import Learned
 from xdownscale.downscaling.tiling import TileFunction, conserved
@@ -22,7 +21,7 @@ from xdownscale.errors import GridError, ModelError
 from xdownscale.fields.quantities import QUANTITIES
 from xdownscale.grids.grid import Grid, owner
 from xdownscale.networks.rain import USUAL_SCALES, limit_peaks, rain_guess
-from xdownscale.networks.terrain import LocalTerms, TerrainNetwork
+from xdownscale.networks.terrain import LocalTerms, SurfaceNetwork, TerrainNetwork, migrated
 from xdownscale.networks.terrain_features import (
     COMPONENTS,
     SPEED,
@@ -31,11 +30,10 @@ from xdownscale.networks.terrain_features import (
     network_kind,
     sun_features,
 )
-from xdownscale.networks.terrain_maps import REACH, Maps
-from xdownscale.networks.terrain_surface import SurfaceNetwork, WindNetwork
+from xdownscale.networks.terrain_maps import REACH, Maps, terrain_features
 from xdownscale.networks.tile import Tile
+from xdownscale.networks.wind import WindNetwork
 from xdownscale.training.loop import seeded
-from xdownscale.training.losses import LOSSES, fair_crps, masked_mean
 from xdownscale.training.objectives import Objective
 from xdownscale.training.options import Options
 
@@ -43,7 +41,7 @@ MAX_LOCAL_POINTS = 250_000
 _TRUST = 0.6  # of its departure from the fixed lapse rate, given a real model; see the model card
 # Of noise, which a day's mean and extremes share, and so do the wind and its gusts.
 _STREAMS = {"temperature": 0, "rain": 1, "dew": 2, "wind": 3}
-# The parts that a network has only once it has learned them. The first release's files lack them.
+# The parts that a network has only once it has learned them. Older files lack them.
 _ADDED: dict[str, Callable[[], SurfaceNetwork]] = {
     "dew": lambda: SurfaceNetwork(QUANTITIES["d2m"].lapse_rate),
     "wind": WindNetwork,
@@ -56,8 +54,8 @@ class TerrainDownscaler(Learned):
     """The network behind ``model="terrain"``: fast, for any terrain and ratio, with ensembles.
 
     A new one is untrained. ``xd.load_model("terrain")`` gives one with the shipped weights, which
-    ``fit`` then fine-tunes. Its parts, for ``freeze``, are ``"maps"``, ``"temperature"``,
-    ``"rain"``, ``"dew"``, ``"wind"`` and ``"local"``.
+    ``fit`` then fine-tunes. Its parts, for ``freeze``, are ``"temperature"``, ``"rain"``,
+    ``"dew"``, ``"wind"``, ``"local"``, and ``"maps"`` for what all of them read from the terrain.
 
     Attributes
     ----------
@@ -85,7 +83,7 @@ class TerrainDownscaler(Learned):
             self.network = TerrainNetwork()
         self.home: Grid | None = None
         self._phase = np.zeros(0, np.float32)  # where each home point lay in its training cell
-        self._rain_scales: tuple[float, float] | None = None  # the first release's files have none
+        self._rain_scales: tuple[float, float] | None = None  # older files have none
 
     def _begin(self, records: Sequence[FineRecord], options: Options, local: bool | None) -> None:
         domain = records[0].domain
@@ -123,8 +121,12 @@ class TerrainDownscaler(Learned):
         for kind, build in _ADDED.items():
             if kind in kinds and not hasattr(self.network, kind):
                 self.network.add_module(kind, part := build())
-                part.maps.load_state_dict(self.network.maps.state_dict())
-                part.field.load_state_dict(self.network.temperature.state_dict())
+                part.load_state_dict(self.network.temperature.state_dict(), strict=False)
+
+    def _parts_to_freeze(self, freeze: Sequence[str] | None, *, paired: bool) -> Sequence[str]:
+        parts = super()._parts_to_freeze(freeze, paired=paired)
+        maps = [name for name, _ in self.network.named_modules() if name.endswith(".maps")]
+        return [*parts, *maps] if "maps" in parts else parts
 
     def check(self, domain: Domain, variables: Sequence[str]) -> None:
         super().check(domain, variables)
@@ -153,8 +155,14 @@ class TerrainDownscaler(Learned):
 
     def _maps(self, tile: Tile) -> MapsOf:
         """The maps of each kind of variable, made when they are first needed."""
-        made = cache(lambda part: part.maps(tile))
-        return lambda kind: made(getattr(self.network, kind) if kind in _ADDED else self.network)
+        features = terrain_features(tile)
+
+        @cache
+        def maps(kind: str) -> Maps:
+            holder = self.network if kind == "rain" else getattr(self.network, kind)
+            return holder.maps(tile, *features)
+
+        return maps
 
     def _best_guesses(
         self, tile: Tile, maps: MapsOf, coarse: CoarseFields
@@ -176,7 +184,7 @@ class TerrainDownscaler(Learned):
 
     def _part(self, kind: str) -> Any:
         part = getattr(self.network, kind)
-        return part.field if kind == "dew" else part
+        return part if kind in ("rain", "wind") else part.field
 
     def _best_guess(
         self, tile: Tile, maps: MapsOf, coarse: CoarseFields, name: str
@@ -232,7 +240,7 @@ class TerrainDownscaler(Learned):
         return self._part(kind).members(tile, maps(kind), best, hidden, keys)
 
     def _objectives(self, scorer: RelativeLoss, rate: float) -> list[Objective]:
-        idle = tuple(f"{kind}." for kind in _ADDED if kind not in self._learning)
+        idle = tuple(f"{kind}." for kind in self.kinds if kind not in self._learning)
         for name, flag in self.network.named_buffers():
             if name.endswith(".biased") and not name.startswith(idle):
                 flag.fill_(not scorer.conserve)
@@ -248,17 +256,15 @@ class TerrainDownscaler(Learned):
                 if name in COMPONENTS:  # members differ in speed alone
                     continue
                 members = self._members(tile, maps, drawn, name, best[:few].detach(), hidden[:few])
-                if scorer.conserve and patch.exact and network_kind(name) != "rain":
+                if scorer.conserve and network_kind(name) != "rain":
                     members = conserved(members, tile, drawn, name)
                 weight = scorer.weight(patch, name).expand_as(best)[:few]
-                score = _ensemble_loss(members, patch.truth[name][:few], weight)
-                score = score + _miscalibration(
-                    members, best[:few].detach(), patch.truth[name][:few], weight
-                )
+                truth = patch.truth[name][:few]
+                score = ensemble_loss(members, truth, weight)
+                score = score + miscalibration(members, best[:few].detach(), truth, weight)
                 spread.append(score / scorer.scale(patch, name) ** 0.5)
-            return scorer.content(patch, guesses, raw=0.25) + 0.6 * sum(spread) / max(
-                len(spread), 1
-            )
+            of_members = sum(spread) / max(len(spread), 1)
+            return scorer.content(patch, guesses, raw=0.25) + 0.6 * of_members
 
         named = {k: v for k, v in self.network.named_parameters() if not k.startswith(idle)}
         own = [name for name in named if name.startswith("local.") and ".weights." not in name]
@@ -301,6 +307,9 @@ class TerrainDownscaler(Learned):
                 )
         super().restore(state)
 
+    def _migrated(self, weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        return migrated(weights)
+
 
 def _some_winds(coarse: CoarseFields) -> CoarseFields:
     """A batch that may have lost its speed or its components, since an input can have either."""
@@ -308,37 +317,6 @@ def _some_winds(coarse: CoarseFields) -> CoarseFields:
         return coarse
     lost = [(), (SPEED,), (SPEED,), COMPONENTS][int(torch.randint(4, ()))]
     return coarse.only([name for name in coarse.values if name not in lost])
-
-
-def _ensemble_loss(members: Tensor, truth: Tensor, weight: Tensor) -> Tensor:
-    """The CRPS of values, and of differences between neighbours and block means, for texture."""
-
-    def score(view: Any, share: float, pick: Any = None) -> Tensor:
-        return share * masked_mean(fair_crps, view(members), view(truth), (pick or view)(weight))
-
-    def step(dim: int, lag: int) -> Tensor:
-        size = truth.shape[dim] - lag
-        if size < 1:
-            return truth.new_zeros(())
-        return score(
-            lambda x: x.narrow(dim, lag, size) - x.narrow(dim, 0, size),
-            0.2,
-            lambda x: x.narrow(dim, 0, size),
-        )
-
-    return (
-        score(lambda x: x, 1)
-        + step(-1, 1)
-        + step(-2, 2)
-        + score(lambda x: F.avg_pool2d(x, 3, ceil_mode=True), 0.3)
-    )
-
-
-def _miscalibration(members: Tensor, best: Tensor, truth: Tensor, weight: Tensor) -> Tensor:
-    """How far the spread is from the error. The CRPS alone lets rare outliers inflate it."""
-    square = LOSSES["mse"]
-    spread = masked_mean(lambda x, _: (x - best).square().mean(0), members, truth, weight)
-    return 0.12 * ((spread + 1e-9).sqrt() - masked_mean(square, best, truth, weight).sqrt()).abs()
 
 
 def _phase(row: Array, column: Array) -> Array:

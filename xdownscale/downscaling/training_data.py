@@ -21,6 +21,7 @@ from xdownscale.downscaling.surface import read_surface
 from xdownscale.downscaling.tiling import make_tile
 from xdownscale.errors import GridError, IntervalError, MissingVariableError
 from xdownscale.fields import times
+from xdownscale.fields.atmosphere import LAPSE_RATE
 from xdownscale.fields.containers import as_dataset
 from xdownscale.fields.coverage import coverage_names
 from xdownscale.fields.spec import FieldSpec, is_difference
@@ -49,8 +50,6 @@ class Patch:
         Each point's weight in the loss, which is low on water.
     record
         Where it was drawn from.
-    exact
-        False if the coarse temperatures were made to look like a real model's.
     """
 
     tile: Tile
@@ -58,7 +57,6 @@ class Patch:
     truth: dict[str, Tensor]
     weight: Tensor
     record: "FineRecord"
-    exact: bool = True
 
 
 def _read_learnable(data: Any, learnable: Sequence[str]) -> tuple[xr.Dataset, Grid, list[str]]:
@@ -289,34 +287,44 @@ class CoarsenedRecord(FineRecord):
         height, water = (
             self.upright.take(x)[box] for x in (self.surface.height, self.surface.water)
         )
-        temperatures = [name for name in truth if network_kind(name) == "temperature"]
         if self.vary:
-            turns, mirror = int(rng.integers(4)), int(rng.choice([1, -1]))
-            height, water, *turned = (
-                np.rot90(x, turns, (-2, -1))[..., ::mirror]
-                for x in (height, water, *truth.values())
-            )
-            truth = dict(zip(truth, turned, strict=True))
-            if set(COMPONENTS) <= truth.keys():
-                east, north = (truth[name] for name in COMPONENTS)
-                for _ in range(turns):
-                    east, north = north, -east
-                truth.update(zip(COMPONENTS, (mirror * east, north), strict=True))
-            for name, spec in self._labels.specs.items():
-                if rate := lapse_rate(spec):
-                    truth[name] = other_weather(rng, truth[name], height, water, rate)
+            height, water, truth = self._varied(rng, height, water, truth)
         domain = self._domain(rng, box, height, water, ratio)
+        tile = make_tile(
+            domain, (slice(0, height.shape[0]), slice(0, height.shape[1])), self.device
+        )
         means = {name: domain.means(field) for name, field in truth.items()}
-        inexact = self.vary and temperatures == self.names and rng.random() < self.inexact
-        if inexact:
-            means = as_another_model(rng, domain, means, truth)
+        temperatures = [name for name in truth if network_kind(name) == "temperature"]
+        if self.inexact and temperatures == self.names:
+            fine, cells = (tile.tensor(np.stack(list(x.values()))) for x in (truth, means))
+            cells = as_another_model(rng, tile, fine, cells, LAPSE_RATE, self.inexact)
+            means = dict(zip(means, cells.cpu().numpy(), strict=True))
         coarse = replace(self._labels[picked], values=means)
         if self.vary and rng.random() < 0.3:
             for name in temperatures:
                 coarse = as_instant(rng, coarse, name, domain.coarse)
-        everything = (slice(0, height.shape[0]), slice(0, height.shape[1]))
-        patch = self._patch(make_tile(domain, everything, self.device), coarse, truth)
-        return replace(patch, exact=not inexact)
+        return self._patch(tile, coarse, truth)
+
+    def _varied(
+        self, rng: np.random.Generator, height: Array, water: Array, truth: dict[str, Array]
+    ) -> tuple[Array, Array, dict[str, Array]]:
+        """A patch turned and mirrored at random, with other weather in its temperatures."""
+        turns, mirror = int(rng.integers(4)), int(rng.choice([1, -1]))
+        height, water, *turned = (
+            np.rot90(x, turns, (-2, -1))[..., ::mirror].astype(np.float32, order="C")
+            for x in (height, water, *truth.values())
+        )
+        truth = dict(zip(truth, turned, strict=True))
+        if set(COMPONENTS) <= truth.keys():
+            east, north = (truth[name] for name in COMPONENTS)
+            for _ in range(turns):
+                east, north = north, -east
+            truth.update(zip(COMPONENTS, (mirror * east, north), strict=True))
+        for name, spec in self._labels.specs.items():
+            if rate := lapse_rate(spec):
+                fields, *ground = (torch.from_numpy(x) for x in (truth[name], height, water))
+                truth[name] = other_weather(rng, fields, ground[0], ground[1], rate).numpy()
+        return height, water, truth
 
     def _worth_learning(
         self, rng: np.random.Generator, fields: Array, side: int, count: int

@@ -9,8 +9,8 @@ from xdownscale.downscaling.base import CoarseFields
 from xdownscale.networks.stencils import blur, fill
 from xdownscale.networks.terrain_features import COMPONENTS, SPEED, sun_features
 from xdownscale.networks.terrain_maps import Maps
-from xdownscale.networks.terrain_surface import WindNetwork
 from xdownscale.networks.tile import Sampler, Tile
+from xdownscale.networks.wind import WindNetwork
 
 _TRUST = 0.7  # of the terrain's effect on a real model's wind. Its gusts take all of it.
 _SMOOTHING = 0.5  # of the way from a real model's cell to the mean of the cells round it

@@ -5,6 +5,7 @@ the coarse cells and gives the weight of each map. Inputs are local differences 
 a warmer or wetter input gives a warmer or wetter output; and the maps vanish on flat ground.
 """
 
+from collections.abc import Mapping
 from functools import partial
 
 import torch
@@ -18,12 +19,8 @@ from xdownscale.networks.noise import OCTAVES, octave_noise
 from xdownscale.networks.pieces import in_pieces
 from xdownscale.networks.rain import RainNetwork
 from xdownscale.networks.stencils import fill, smooth_subcells
-from xdownscale.networks.terrain_features import (
-    RADII,
-    heat_features,
-    soften,
-)
-from xdownscale.networks.terrain_maps import HEAT_MAPS, Maps, TerrainMaps
+from xdownscale.networks.terrain_features import RADII, heat_features, soften
+from xdownscale.networks.terrain_maps import LEARNED_MAPS, RAIN_MAPS, Maps, TerrainMaps
 from xdownscale.networks.tile import Tile
 
 _REAL_SPREAD = 1.19  # less is known of the inside of a real model's cells than of exact means
@@ -39,12 +36,12 @@ class HeatNetwork(nn.Module):
 
     biased: Tensor
 
-    def __init__(self, rate: float = LAPSE_RATE, *, reads_offsets: bool = True) -> None:
+    def __init__(self, rate: float, *, reads_offsets: bool) -> None:
         super().__init__()
         self.rate, self.reads_offsets = rate, reads_offsets
         self.register_buffer("biased", torch.zeros(()))
         self.body = perceptron(7 * len(RADII) + 24, HIDDEN)
-        self.weights = head(HIDDEN, HEAT_MAPS + 2)
+        self.weights = head(HIDDEN, LEARNED_MAPS + 2)
         self.pools = head(HIDDEN, 2 * _POOLS)
         self.cell = head(HIDDEN, 5)
         self.drift = head(HIDDEN, 4)
@@ -109,6 +106,15 @@ def _with_pools(smooth: Tensor, detail: Tensor, maps: Tensor, *pools: Tensor) ->
     return best
 
 
+class SurfaceNetwork(nn.Module):
+    """A field near the ground with the lapse rate ``rate``: its own maps, and their weights."""
+
+    def __init__(self, rate: float, *, reads_offsets: bool = False) -> None:
+        super().__init__()
+        self.maps = TerrainMaps()
+        self.field = HeatNetwork(rate, reads_offsets=reads_offsets)
+
+
 class LocalTerms(nn.Module):
     """What one variable learns about one region's own points.
 
@@ -141,10 +147,27 @@ class LocalTerms(nn.Module):
 class TerrainNetwork(nn.Module):
     """The parts together. ``local`` is empty unless the model was fitted to one region.
 
-    The parts ``dew`` and ``wind`` are added when they are first learned.
+    ``maps`` are those of ``rain``. The other parts have their own, so that training one leaves the
+    others as they are. The parts ``dew`` and ``wind`` are added when they are first learned.
     """
 
     def __init__(self) -> None:
         super().__init__()
-        self.maps, self.temperature, self.rain = TerrainMaps(), HeatNetwork(), RainNetwork()
+        self.temperature = SurfaceNetwork(LAPSE_RATE, reads_offsets=True)
+        self.maps, self.rain = TerrainMaps(), RainNetwork()
         self.local = nn.ModuleDict()
+
+
+def migrated(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """The weights of a :class:`TerrainNetwork` from a file of any age, with the same output.
+
+    In older files, temperature shared its maps with rain, and only rain weighed the last of them.
+    Temperature gets a copy of the maps, and those that a part did not use get no weight.
+    """
+    if "temperature.biased" not in weights:
+        return dict(weights)
+    found = {key.replace("temperature.", "temperature.field."): x for key, x in weights.items()}
+    found |= {f"temperature.{k}": x.clone() for k, x in weights.items() if k.startswith("maps.")}
+    for key in [key for key in found if ".field.weights." in key]:
+        found[key] = torch.cat([found[key], torch.zeros_like(found[key][:RAIN_MAPS])])
+    return found

@@ -1,4 +1,4 @@
-"""What the terrain network reads: fixed measures of the terrain and of the coarse fields."""
+"""What the terrain network reads from the coarse cells: the sun, and local regressions."""
 
 from typing import Any
 
@@ -11,8 +11,6 @@ from xdownscale._support import Array
 from xdownscale.fields.atmosphere import LAPSE_RATE, sun_height
 from xdownscale.fields.quantities import quantity_named
 from xdownscale.grids.grid import Grid
-from xdownscale.networks import stencils
-from xdownscale.networks.pieces import allocate
 from xdownscale.networks.stencils import blur, departure, fill
 from xdownscale.networks.tile import Tile
 
@@ -56,37 +54,10 @@ def sun_features(days: Array, statistic: str, cells: Grid) -> Array:
 
 def gradients(fields: Tensor) -> Tensor:
     """Centred differences along rows and along columns, on a new first axis."""
-    padded = F.pad(fields, (1, 1, 1, 1), mode="replicate")
+    padded = F.pad(fields.flatten(0, -3), (1, 1, 1, 1), mode="replicate")
+    padded = padded.unflatten(0, fields.shape[:-2])
     north = padded[..., 2:, 1:-1] - padded[..., :-2, 1:-1]
     return torch.stack([north, padded[..., 1:-1, 2:] - padded[..., 1:-1, :-2]]) / 2
-
-
-def terrain_features(tile: Tile) -> tuple[Tensor, Tensor]:
-    """Features (18, H, W); and height and water at four smoothings, less the cells' own."""
-    valid, height, water = tile.valid, tile.height.nan_to_num(), tile.water
-    coast = water - tile.smooth(fill(tile.cell_water[None]))[0].clamp(0, 1)
-    sums = torch.stack([height, water, torch.ones_like(height)]) * valid
-    signed = torch.stack([tile.height, -tile.height])
-    extremes = signed.nan_to_num(-torch.inf)
-    features, smoothed = (allocate((*n, *height.shape), height) for n in ((18,), (4, 2)))
-    rise, valid = tile.rise / 100, valid.float()
-
-    def soft(hectometres: Tensor) -> Tensor:
-        return hectometres.abs().add_(1).rsqrt_().mul_(hectometres)
-
-    features[0], features[1], features[2] = soft(rise), coast, coast * water
-    features[11] = features[0].abs()
-    for level in range(4):
-        sums = stencils.widen(sums, 2**level)
-        means = sums[:2] / sums[2].clamp(min=1e-6)
-        above, shore = (height - means[0]) / 100, water - means[1]
-        features[3 + level], features[7 + level] = shore, soft(above)
-        smoothed[level, 0], smoothed[level, 1] = rise - above, coast - shore
-        if level < 3:
-            extremes = stencils.widen_maximum(extremes, 2**level)
-            ranges = (extremes - signed).nan_to_num_(0, 0, 0).div_(100)
-            features[12 + 2 * level : 14 + 2 * level] = soft(ranges)
-    return features.mul_(valid), smoothed.mul_(valid)
 
 
 def soften(features: Tensor) -> Tensor:
@@ -111,7 +82,7 @@ def heat_features(
     mismatch = blur(offset * offset, known, 3).sqrt()
     real = (mismatch / 0.03).tanh()
     inlet = real * tile.cell_inlet
-    water = fill(tile.cell_water[None]) + 0.6 * inlet
+    water = fill(tile.cell_water) + 0.6 * inlet
     t = departure(reduced.nan_to_num(), known)
     z, w, r = (departure(x, known) for x in (tile.cell_height.nan_to_num() / 100, water, relief))
     fixed = torch.stack([z * z, z * w, w * w, r * r, z * r, z * z.abs()])

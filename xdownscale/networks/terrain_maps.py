@@ -8,19 +8,17 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from xdownscale.networks import stencils
 from xdownscale.networks.kernels import dense
-from xdownscale.networks.layers import (
-    head,
-    scales,
-)
-from xdownscale.networks.terrain_features import (
-    gradients,
-    terrain_features,
-)
+from xdownscale.networks.layers import head, scales
+from xdownscale.networks.pieces import allocate
+from xdownscale.networks.stencils import fill
+from xdownscale.networks.terrain_features import gradients
 from xdownscale.networks.tile import Tile
 
 REACH = 16  # fine points that a map depends on, each way
-HEAT_MAPS, RAIN_MAPS = 6, 2
+LEARNED_MAPS, RAIN_MAPS = 8, 2
+_FEATURES, _WIDTH, _SLOPES = 18, 40, 4
 
 
 @dataclass
@@ -31,8 +29,8 @@ class Maps:
     ----------
     heat
         The rise, the coast, the learned maps, and four slopes along which wind shifts a pattern.
-    rain, spread
-        The learned maps for rain, and the factor on members' noise.
+    spread
+        The factor on members' noise.
     smoothed
         Height and water at four smoothings, less the cells' own.
     steady_rain
@@ -40,36 +38,78 @@ class Maps:
     """
 
     heat: Tensor
-    rain: Tensor
     spread: Tensor
     smoothed: Tensor
     steady_rain: Tensor | None = None
 
+    @property
+    def rain(self) -> Tensor:
+        """The last of the learned maps, which are the ones that rain weighs."""
+        return self.heat[-_SLOPES - RAIN_MAPS : -_SLOPES]
+
     @cached_property
     def slopes(self) -> Tensor:
         """The slopes (2, 8, H, W), north and east, of height and water at four smoothings."""
-        slopes = gradients(self.smoothed * self.smoothed.new_tensor([1.5, 8]).view(2, 1, 1))
+        slopes = gradients(torch.stack([1.5 * self.smoothed[:, 0], 8 * self.smoothed[:, 1]], 1))
         return (slopes / (1 + slopes.abs()).sqrt()).flatten(1, 2)
+
+
+def terrain_features(tile: Tile) -> tuple[Tensor, Tensor]:
+    """What the maps are made from, in two parts.
+
+    The first (18, H, W) says how high each point stands among the ground round it, and how near
+    water it is, at several distances. The second (4, 2, H, W) is the height and the share of water
+    at four smoothings, less the cells' own.
+    """
+    valid, height, water = tile.valid, tile.height.nan_to_num(), tile.water
+    coast = water - tile.smooth(fill(tile.cell_water)).clamp(0, 1)
+    sums = torch.stack([height, water, torch.ones_like(height)]) * valid
+    signed = torch.stack([tile.height, -tile.height])
+    extremes = signed.nan_to_num(-torch.inf)
+    features, smoothed = (allocate((*n, *height.shape), height) for n in ((_FEATURES,), (4, 2)))
+    rise, valid = tile.rise / 100, valid.float()
+
+    def soft(hectometres: Tensor) -> Tensor:
+        return hectometres.abs().add_(1).rsqrt_().mul_(hectometres)
+
+    features[0], features[1], features[2] = soft(rise), coast, coast * water
+    features[11] = features[0].abs()
+    for level in range(4):
+        sums = stencils.widen(sums, 2**level)
+        means = sums[:2] / sums[2].clamp(min=1e-6)
+        above, shore = (height - means[0]) / 100, water - means[1]
+        features[3 + level], features[7 + level] = shore, soft(above)
+        smoothed[level, 0], smoothed[level, 1] = rise - above, coast - shore
+        if level < 3:
+            extremes = stencils.widen_maximum(extremes, 2**level)
+            ranges = (extremes - signed).nan_to_num_(0, 0, 0).div_(100)
+            features[12 + 2 * level : 14 + 2 * level] = soft(ranges)
+    return features.mul_(valid), smoothed.mul_(valid)
 
 
 class TerrainMaps(nn.Module):
     """From the terrain round each point to its maps. It has no biases, so flat ground gives 0."""
 
-    def __init__(self, width: int = 40) -> None:
+    def __init__(
+        self,
+    ) -> None:
         super().__init__()
-        self.first = nn.Linear(18, width, bias=False)
-        self.second = nn.Linear(width, width, bias=False)
-        self.last = nn.Linear(width, HEAT_MAPS + RAIN_MAPS + 1, bias=False)
-        self.gate = head(2, width)
+        self.first = nn.Linear(_FEATURES, _WIDTH, bias=False)
+        self.second = nn.Linear(_WIDTH, _WIDTH, bias=False)
+        self.last = nn.Linear(_WIDTH, LEARNED_MAPS + 1, bias=False)
+        self.gate = head(2, _WIDTH)
         self.drift = head(2, 8)
 
-    def forward(self, tile: Tile) -> Maps:
-        features, smoothed = terrain_features(tile)
+    def forward(self, tile: Tile, features: Tensor, smoothed: Tensor) -> Maps:
+        """The maps, from what :func:`terrain_features` gives."""
         sizes = features.new_tensor(scales(tile))
         gate = 1 + self.gate(sizes)
-        blend = self.drift(sizes).float().view(4, 2, 1, 1)
-        blend = blend + blend.new_tensor([0, 0.3, 0.4, 0.3]).view(4, 1, 1, 1)
-        blended = sum(share * level for share, level in zip(blend, smoothed, strict=True))
+        blend = self.drift(sizes).float().view(4, 2)
+        blend = blend + blend.new_tensor([0, 0.3, 0.4, 0.3])[:, None]
+        blend = blend.view(4, 2, *[1] * tile.height.ndim)
+        blended = blend[0] * smoothed[0]
+        for share, level in zip(blend[1:], smoothed[1:], strict=True):
+            blended.addcmul_(share, level)
         drift = gradients(min(tile.ratio, 8) * blended).flatten(0, 1)
         first = self.first.weight * gate[:, None]
         # Nothing finer than a kilometre was learned from, so the learned maps fade below it.
@@ -80,9 +120,8 @@ class TerrainMaps(nn.Module):
             for weight in (first, self.second.weight):
                 values = F.silu(dense(weight, values.T), inplace=True)
             learned = dense(last, values.T).float().unflatten(1, rise.shape)
-            heat, rain, spread = learned.split([HEAT_MAPS, RAIN_MAPS, 1])
-            spread = (1.5 * spread.tanh() - 0.5 * water).exp()
-            return torch.cat([rise[None] / 100, features[1:2], heat, drift, rain, spread])
+            spread = (1.5 * learned[-1:].tanh() - 0.5 * water).exp()
+            return torch.cat([rise[None] / 100, features[1:2], learned[:-1], drift, spread])
 
         made = tile.pointwise(maps, features, tile.rise, tile.water, drift, width=2)
-        return Maps(made[: -RAIN_MAPS - 1], made[-RAIN_MAPS - 1 : -1], made[-1], smoothed)
+        return Maps(made[:-1], made[-1], smoothed)

@@ -45,6 +45,8 @@ class Task:
         The budget when the caller gives none.
     identity
         Describes the data and the settings; a checkpoint of another identity is refused.
+    migrate
+        Brings the weights in a checkpoint of an older network to today's names and shapes.
     """
 
     network: nn.Module
@@ -53,6 +55,7 @@ class Task:
     validate: Callable[[], float]
     steps: int = 2000
     identity: str = ""
+    migrate: Callable[[Mapping[str, Tensor]], dict[str, Tensor]] = dict
 
 
 @dataclass
@@ -210,11 +213,12 @@ class _Trainer:
         for key, value in arrays.items():
             part, name = key.split("/", 1)
             parts[part][name] = torch.tensor(value, device=self.processes.device)
+        same_layers = self.task.migrate(parts["live"]).keys() == parts["live"].keys()
         for part in ("live", "mean", "best"):  # the network may have gained parts since then
-            parts[part] = _copy(self.live) | parts[part]
+            parts[part] = _copy(self.live) | self.task.migrate(parts[part])
         self.task.network.load_state_dict(parts["live"])
         self.mean, self.best = parts["mean"], parts["best"]
-        for goal in self.task.objectives:
+        for goal in self.task.objectives if same_layers else ():  # or else they start afresh
             goal.restore(parts[f"optimiser {goal.name}"])
         self.progress = _Progress(**record["progress"])
 

@@ -1,34 +1,18 @@
-"""The terrain network's parts for wind and dew point.
-
-Each has terrain maps of its own, so that it is trained without moving temperature or rain.
-"""
+"""The terrain network's part for wind and gusts."""
 
 from functools import partial
 
 import torch
 from torch import Tensor, nn
 
-from xdownscale.networks.layers import (
-    Keys,
-    head,
-    perceptron,
-    with_scales,
-)
+from xdownscale.networks.layers import Keys, head, perceptron, with_scales
 from xdownscale.networks.stencils import blur, fill, smooth_subcells
-from xdownscale.networks.terrain import HeatNetwork
-from xdownscale.networks.terrain_maps import Maps, TerrainMaps
+from xdownscale.networks.terrain import SurfaceNetwork
+from xdownscale.networks.terrain_maps import Maps
 from xdownscale.networks.tile import Tile
 
 _CALM = 1.5  # m/s, added before a logarithm
 _LOG_SCALE = 6.0  # makes the logarithm of a speed vary about as much as a temperature does
-
-
-class SurfaceNetwork(nn.Module):
-    """Temperature's design, for another field near the ground with the lapse rate ``rate``."""
-
-    def __init__(self, rate: float) -> None:
-        super().__init__()
-        self.maps, self.field = TerrainMaps(), HeatNetwork(rate, reads_offsets=False)
 
 
 class WindNetwork(SurfaceNetwork):
@@ -39,7 +23,7 @@ class WindNetwork(SurfaceNetwork):
         self.turn = nn.Sequential(*perceptron(22, 32), head(32, 2))
 
     def speed(
-        self, tile: Tile, maps: Maps, cells: Tensor, sun: Tensor, *, gust: bool
+        self, tile: Tile, maps: Maps, cells: Tensor, sun: Tensor, *, gust: bool | Tensor
     ) -> tuple[Tensor, Tensor, Tensor]:
         """The smooth speed (B, H, W), the logarithm of its factor, and the features behind it."""
         level = (cells.clamp(min=0) + _CALM).log()
@@ -72,7 +56,7 @@ class WindNetwork(SurfaceNetwork):
         east, north, speed, factor, sun = (x.contiguous() for x in (*smooth, speed, factor, sun))
         length = (east * east + north * north + 1e-6).sqrt()
         east, north = east / length, north / length
-        up, right = slopes[:, :, None]
+        up, right = slopes.view(2, 8, -1, *speed.shape[1:])
         state = [(speed + _CALM).log() - 1.6, (length / (speed + 0.1)).clamp(max=1.5) - 1]
         along, across = right * east + up * north, up * east - right * north
         inputs = with_scales([along, across, torch.stack([*state, 3 * factor, sun])], tile)
