@@ -76,16 +76,17 @@ def temperature(folder: Path) -> tuple[Sets, Sets]:
     """Training and validation sets. One that is listed twice is drawn twice as often."""
     hidden = unseen(folder, "t2m")
     weights = {
-        "arome_weurope_hourly": 7,
-        "hrrr_rockies_winter_night": 4,
+        "arome_weurope_hourly": 12,
+        "hrrr_rockies_winter_night": 6,
         "hrrr_northwest_winter_night": 1,
-        "meps_jotunheimen_hourly": 1,
-        "cwa_taiwan_6hourly": 1,
-        "cosmo_italy_7km_t2m": 1,
-        "prism_conus_daily_t2m": 2,
-        "nbm_uswest_daily": 1,
+        "meps_jotunheimen_hourly": 3,
+        "cwa_taiwan_6hourly": 3,
+        "cosmo_italy_7km_t2m": 2,
+        "prism_conus_daily_t2m": 3,
+        "nbm_uswest_daily": 2,
     }
     files = {name: read(folder, f"fine/{name}.nc") for name in weights}
+    files["prism_conus_daily_t2m"] = files["prism_conus_daily_t2m"].isel(time=slice(0, None, 3))
     sets = {name: blanked(data, TEMPERATURES, hidden) for name, data in files.items()}
     train = [sets[name] for name, count in weights.items() for _ in range(count)]
     held = [
@@ -98,7 +99,7 @@ def temperature(folder: Path) -> tuple[Sets, Sets]:
             ("nbm_uswest_daily", WASHINGTON),
         )
     ]
-    return [*train, xd.coarsen(sets["arome_weurope_hourly"], 2)], held
+    return train + 2 * [xd.coarsen(sets["arome_weurope_hourly"], 2)[["t2m", "elevation"]]], held
 
 
 def rain(folder: Path) -> tuple[Sets, Sets]:
