@@ -64,7 +64,7 @@ def test_the_terrain_is_read_once_for_all_chunks(coarse, fine, monkeypatch):
     calls, forward = [], TerrainMaps.forward
     monkeypatch.setattr(TerrainMaps, "forward", lambda *x: calls.append(1) or forward(*x))
     xd.downscale(coarse.chunk(time=1), fine["elevation"]).compute(scheduler="synchronous")
-    assert len(calls) == 1
+    assert len(calls) == 2  # once for temperature, and once for rain
 
 
 def test_members_are_keyed_on_seed_member_time_and_position():

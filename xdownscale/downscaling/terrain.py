@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -46,8 +46,6 @@ _ADDED: dict[str, Callable[[], SurfaceNetwork]] = {
     "dew": lambda: SurfaceNetwork(QUANTITIES["d2m"].lapse_rate),
     "wind": WindNetwork,
 }
-
-MapsOf = Callable[[str], Maps]
 
 
 class TerrainDownscaler(Learned):
@@ -137,9 +135,10 @@ class TerrainDownscaler(Learned):
         return REACH + (0 if coarse.keys is None else 3 * domain.cell_width() + 1)
 
     def _prepare(self, tile: Tile) -> TileFunction:
-        maps = self._maps(tile)
+        maps: dict[str, Maps] = {}
 
         def predict(coarse: CoarseFields) -> dict[str, Tensor]:
+            maps.update(self._maps(tile, coarse, maps))
             fields = {}
             for name, best, hidden in self._best_guesses(tile, maps, coarse):
                 if coarse.keys is None:
@@ -153,19 +152,17 @@ class TerrainDownscaler(Learned):
 
         return predict
 
-    def _maps(self, tile: Tile) -> MapsOf:
-        """The maps of each kind of variable, made when they are first needed."""
-        features = terrain_features(tile)
-
-        @cache
-        def maps(kind: str) -> Maps:
-            holder = self.network if kind == "rain" else getattr(self.network, kind)
-            return holder.maps(tile, *features)
-
-        return maps
+    def _maps(
+        self, tile: Tile, coarse: CoarseFields, known: Collection[str] = ()
+    ) -> dict[str, Maps]:
+        """The maps of each kind of variable in ``coarse``, apart from the ``known`` kinds."""
+        kinds = {str(network_kind(name)) for name in coarse.values} - set(known)
+        features = terrain_features(tile) if kinds else ()
+        parts = {x: self.network if x == "rain" else getattr(self.network, x) for x in kinds}
+        return {kind: part.maps(tile, *features) for kind, part in parts.items()}
 
     def _best_guesses(
-        self, tile: Tile, maps: MapsOf, coarse: CoarseFields
+        self, tile: Tile, maps: Mapping[str, Maps], coarse: CoarseFields
     ) -> Iterator[tuple[str, Tensor, Tensor]]:
         """Each variable's name, its fields, and the network's features in each cell."""
         winds = [name for name in coarse.values if network_kind(name) == "wind"]
@@ -173,7 +170,7 @@ class TerrainDownscaler(Learned):
             if name not in winds:
                 yield name, *self._best_guess(tile, maps, coarse, name)
         if winds:
-            guesses = wind_guesses(self._part("wind"), tile, maps("wind"), coarse.only(winds))
+            guesses = wind_guesses(self._part("wind"), tile, maps["wind"], coarse.only(winds))
             for name, (best, hidden) in guesses.items():
                 cells = tile.tensor(coarse.values[name])
                 if local := self._local_terms(tile, name, cells, hidden):
@@ -187,7 +184,7 @@ class TerrainDownscaler(Learned):
         return part if kind in ("rain", "wind") else part.field
 
     def _best_guess(
-        self, tile: Tile, maps: MapsOf, coarse: CoarseFields, name: str
+        self, tile: Tile, maps: Mapping[str, Maps], coarse: CoarseFields, name: str
     ) -> tuple[Tensor, Tensor]:
         kind, spec = str(network_kind(name)), coarse.specs[name]
         part, cells, days = self._part(kind), tile.tensor(coarse.values[name]), coarse.days[name]
@@ -195,13 +192,13 @@ class TerrainDownscaler(Learned):
             hours = tile.tensor(interval_hours(days))
             wanted = self.home is not None or coarse.keys is not None or torch.is_grad_enabled()
             best, hidden = rain_guess(
-                part, tile, maps(kind), cells, hours, self._rain_scales, features=wanted
+                part, tile, maps[kind], cells, hours, self._rain_scales, features=wanted
             )
             if local := self._local_terms(tile, name, cells, hidden):
                 best = (best * (1 + 0.3 * local[0]) + local[1]).relu()
             return best, hidden
         sun = sun_features(days, spec.statistic, tile.centres)
-        best, hidden = part(tile, maps(kind), cells, tile.tensor(sun))
+        best, hidden = part(tile, maps[kind], cells, tile.tensor(sun))
         if local := self._local_terms(tile, name, cells, hidden):
             best = best + local[0] + local[1]
         return (damped(tile, cells, best, _TRUST, part.rate) if tile.noisy else best), hidden
@@ -224,7 +221,7 @@ class TerrainDownscaler(Learned):
     def _members(
         self,
         tile: Tile,
-        maps: MapsOf,
+        maps: Mapping[str, Maps],
         coarse: CoarseFields,
         name: str,
         best: Tensor,
@@ -233,11 +230,11 @@ class TerrainDownscaler(Learned):
         kind = str(network_kind(name))
         keys = coarse.keys_at(tile.centres, _STREAMS[kind])
         if kind == "wind":
-            return self._part(kind).gains(tile, maps(kind), hidden, keys).mul_(best)
+            return self._part(kind).gains(tile, maps[kind], hidden, keys).mul_(best)
         if kind == "rain":
             tapered = tile.noisy and self._rain_scales is not None
             return self.network.rain.members(tile, best, hidden, keys, tapered=tapered)
-        return self._part(kind).members(tile, maps(kind), best, hidden, keys)
+        return self._part(kind).members(tile, maps[kind], best, hidden, keys)
 
     def _objectives(self, scorer: RelativeLoss, rate: float) -> list[Objective]:
         idle = tuple(f"{kind}." for kind in self.kinds if kind not in self._learning)
@@ -247,7 +244,7 @@ class TerrainDownscaler(Learned):
 
         def loss(patch: Patch) -> Tensor:
             tile, few = patch.tile, max(2, patch.coarse.size // 3)
-            maps, given = self._maps(tile), _some_winds(patch.coarse)
+            maps, given = self._maps(tile, patch.coarse), _some_winds(patch.coarse)
             keys = torch.randint(2**62, (2, min(few, patch.coarse.size))).numpy()
             drawn = replace(patch.coarse[:few], keys=keys)
             guesses, spread = {}, []
