@@ -187,7 +187,10 @@ def scale_spread(part: SurfaceNetwork, batches: Sequence[Batch]) -> None:
 def train_part(
     part: SurfaceNetwork, sets: Sequence[xr.Dataset], held: Sequence[xr.Dataset], options: Options
 ) -> xr.Dataset:
-    """Train one part in place, and return the history of its losses."""
+    """Train one part in place, and return the history of its losses.
+
+    A data set that is listed twice in ``sets`` is drawn twice as often.
+    """
     device = training_device(options.device)
     part.to(device)
     sources = {key: Source.of(data) for key, data in {id(data): data for data in sets}.items()}
@@ -206,5 +209,5 @@ def train_part(
         lambda: float(np.mean([scores(part, batch)[0] for batch in batches])),
     )
     history = train(task, options)
-    scale_spread(part, batches)
+    scale_spread(part, batches[:2])  # AROME's: an analysis has too little or too much fine detail
     return history

@@ -17,6 +17,7 @@ from train_surface import train_part
 
 import xdownscale as xd
 from xdownscale.models.weights import SHIPPED, SHIPPED_FOLDER
+from xdownscale.networks.terrain_features import Damping
 from xdownscale.training.options import Options
 
 # The parts that are trained in batches of many terrains: their data, and their steps.
@@ -24,6 +25,13 @@ SURFACE = {
     "temperature": (data.temperature, 8000),
     "wind": (data.wind, 3000),
     "dew": (data.dew_point, 2000),
+}
+# Chosen on the real forecasts that the model card names, and never on its test regions.
+DAMPING = {
+    "temperature": Damping(0.7, 0.7),
+    "dew": Damping(0.6, 0.5),
+    "wind": Damping(0.7, 0.5),
+    "gust": Damping(1.0, 0.5),
 }
 GAN = {"factor": (5, 11), "max_steps": 2500, "accumulate": 2, "mixed_precision": True}
 # The stages that go through ``fit``: their data, and its options.
@@ -47,6 +55,7 @@ def surface_stage(stage: str, folder: Path, options: dict[str, Any]) -> xd.Terra
     model = xd.load_model("terrain")
     budget = Options.of({"max_steps": steps, "learning_rate": 3e-3} | options)
     model.history = train_part(getattr(model.network, stage), *portions(folder), budget)
+    model._damping = dict(DAMPING)
     fit = {
         "from": f"scripts/train_weights.py {stage}",
         "steps": model.history.attrs["best_step"],

@@ -15,7 +15,7 @@ from xdownscale.downscaling.tiling import TileFunction
 from xdownscale.errors import ModelError
 from xdownscale.networks.pieces import joined
 from xdownscale.networks.stencils import blur, fill, smooth_subcells
-from xdownscale.networks.terrain_features import damped, fitted_lapse_rate, network_kind
+from xdownscale.networks.terrain_features import Damping, damped, fitted_lapse_rate, network_kind
 from xdownscale.networks.tile import Sampler, Tile
 
 _PIXELS = {"cpu": 1 << 17, "cuda": 1 << 22}  # given to the module at a time, outside training
@@ -57,14 +57,13 @@ class ImageDownscaler(Learned):
         How many points away an input can affect an output.
     elevation
         Whether the module is shown the fine terrain.
-    trust
-        Given a real model's temperatures, the share that is kept of their departure from the fixed
-        lapse rate. None leaves them as the module made them.
+    damping
+        How temperatures from a real model are damped. None leaves them as the module made them.
     """
 
     reach: int
     elevation: bool = True
-    trust: float | None = None
+    damping: Damping | None = None
 
     @property
     def module(self) -> nn.Module:
@@ -82,9 +81,9 @@ class ImageDownscaler(Learned):
                 for name, guess in guesses.items():
                     fields[name] = tile.pointwise(partial(_corrected, name), guess, output)
             for name, values in fields.items():
-                if tile.noisy and self.trust is not None and network_kind(name) == "temperature":
+                if tile.noisy and self.damping is not None and network_kind(name) == "temperature":
                     cells, rate = tile.tensor(coarse.values[name]), lapse_rate(coarse.specs[name])
-                    fields[name] = damped(tile, cells, values, self.trust, rate)
+                    fields[name] = damped(tile, cells, values, self.damping, rate)
             return {name: values[None] for name, values in fields.items()}
 
         return predict

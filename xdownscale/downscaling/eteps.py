@@ -10,6 +10,7 @@ from xdownscale.downscaling.custom import ImageDownscaler, add_corrections, corr
 from xdownscale.downscaling.fitting import RelativeLoss
 from xdownscale.downscaling.training_data import FineRecord, Patch
 from xdownscale.networks.eteps import Adversaries
+from xdownscale.networks.terrain_features import Damping
 from xdownscale.training.loop import seeded
 from xdownscale.training.losses import adversarial
 from xdownscale.training.objectives import Objective
@@ -49,7 +50,7 @@ class ETEPS(ImageDownscaler):
 
     network: Adversaries
     batch_values = 12_000
-    trust = 0.2
+    damping = Damping(0.2)
 
     def __init__(
         self,

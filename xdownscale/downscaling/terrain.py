@@ -25,6 +25,7 @@ from xdownscale.networks.terrain import LocalTerms, SurfaceNetwork, TerrainNetwo
 from xdownscale.networks.terrain_features import (
     COMPONENTS,
     SPEED,
+    Damping,
     damped,
     interval_hours,
     network_kind,
@@ -38,7 +39,13 @@ from xdownscale.training.objectives import Objective
 from xdownscale.training.options import Options
 
 MAX_LOCAL_POINTS = 250_000
-_TRUST = 0.6  # of its departure from the fixed lapse rate, given a real model; see the model card
+# How a real model's fields are damped, unless the model's file says otherwise.
+_DAMPING = {
+    "temperature": Damping(0.6),
+    "dew": Damping(0.6),
+    "wind": Damping(0.7),
+    "gust": Damping(1.0),
+}
 # Of noise, which a day's mean and extremes share, and so do the wind and its gusts.
 _STREAMS = {"temperature": 0, "rain": 1, "dew": 2, "wind": 3}
 # The parts that a network has only once it has learned them. Older files lack them.
@@ -80,6 +87,7 @@ class TerrainDownscaler(Learned):
         with seeded(0):
             self.network = TerrainNetwork()
         self.home: Grid | None = None
+        self._damping = dict(_DAMPING)
         self._phase = np.zeros(0, np.float32)  # where each home point lay in its training cell
         self._rain_scales: tuple[float, float] | None = None  # older files have none
 
@@ -170,7 +178,9 @@ class TerrainDownscaler(Learned):
             if name not in winds:
                 yield name, *self._best_guess(tile, maps, coarse, name)
         if winds:
-            guesses = wind_guesses(self._part("wind"), tile, maps["wind"], coarse.only(winds))
+            guesses = wind_guesses(
+                self._part("wind"), tile, maps["wind"], coarse.only(winds), self._damping
+            )
             for name, (best, hidden) in guesses.items():
                 cells = tile.tensor(coarse.values[name])
                 if local := self._local_terms(tile, name, cells, hidden):
@@ -201,7 +211,9 @@ class TerrainDownscaler(Learned):
         best, hidden = part(tile, maps[kind], cells, tile.tensor(sun))
         if local := self._local_terms(tile, name, cells, hidden):
             best = best + local[0] + local[1]
-        return (damped(tile, cells, best, _TRUST, part.rate) if tile.noisy else best), hidden
+        return (
+            damped(tile, cells, best, self._damping[kind], part.rate) if tile.noisy else best
+        ), hidden
 
     def _local_terms(
         self, tile: Tile, name: str, cells: Tensor, hidden: Tensor
@@ -278,6 +290,7 @@ class TerrainDownscaler(Learned):
 
     def state(self) -> dict[str, np.ndarray]:
         state = super().state()
+        state |= {f"damping.{kind}": np.array(values) for kind, values in self._damping.items()}
         if self._rain_scales is not None:
             state["rain_scales"] = np.array(self._rain_scales)
         if self.home is None:
@@ -291,6 +304,8 @@ class TerrainDownscaler(Learned):
 
     def restore(self, state: Mapping[str, np.ndarray]) -> None:
         state = dict(state)
+        for kind, usual in _DAMPING.items():
+            self._damping[kind] = Damping(*map(float, state.pop(f"damping.{kind}", usual)))
         self._rain_scales = tuple(state.pop("rain_scales", ())) or None
         with seeded(0):
             self._add_parts({key.split(".")[1] for key in state if key.startswith("network.")})

@@ -1,5 +1,6 @@
 """The winds of a batch through the terrain network: speed, components and gusts together."""
 
+from collections.abc import Mapping
 from functools import partial
 
 import torch
@@ -7,19 +8,16 @@ from torch import Tensor
 
 from xdownscale.downscaling.base import CoarseFields
 from xdownscale.networks.stencils import blur, fill
-from xdownscale.networks.terrain_features import COMPONENTS, SPEED, sun_features
+from xdownscale.networks.terrain_features import COMPONENTS, SPEED, Damping, sun_features
 from xdownscale.networks.terrain_maps import Maps
 from xdownscale.networks.tile import Sampler, Tile
 from xdownscale.networks.wind import WindNetwork
 
-_TRUST = 0.7  # of the terrain's effect on a real model's wind. Its gusts take all of it.
-_SMOOTHING = 0.5  # of the way from a real model's cell to the mean of the cells round it
 
-
-def _softened(tile: Tile, cells: Tensor) -> Sampler:
+def _softened(tile: Tile, cells: Tensor, damping: Damping) -> Sampler:
     """A real model's cells, drawn toward their neighbours and interpolated."""
     near = blur(cells.nan_to_num(), cells.isfinite().float(), 1)
-    return tile.sampler(fill(cells.lerp(near, _SMOOTHING)))
+    return tile.sampler(fill(cells.lerp(near, damping.smoothing)))
 
 
 def _lessened(speed: Tensor, components: Tensor, length: Tensor) -> Tensor:
@@ -33,14 +31,18 @@ def _vector(share: float, direction: Tensor, change: Tensor, speed: Tensor) -> T
 
 
 def wind_guesses(
-    network: WindNetwork, tile: Tile, maps: Maps, coarse: CoarseFields
+    network: WindNetwork,
+    tile: Tile,
+    maps: Maps,
+    coarse: CoarseFields,
+    damping: Mapping[str, Damping],
 ) -> dict[str, tuple[Tensor, Tensor]]:
     """The best guess of each wind in ``coarse``, and the network's features in each cell.
 
-    A speed that comes with its components stays the length of their vector.
+    A speed that comes with its components stays the length of their vector. A real model's winds
+    get the ``damping`` of ``"wind"`` or of ``"gust"``.
     """
     cells = {name: tile.tensor(values) for name, values in coarse.values.items()}
-    share = _TRUST if tile.noisy else 1.0
 
     def sun(name: str) -> Tensor:
         return tile.tensor(sun_features(coarse.days[name], "mean", tile.centres))
@@ -48,9 +50,9 @@ def wind_guesses(
     def speed(name: str, values: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         gust = coarse.specs[name].quantity.at_least == SPEED
         smooth, factor, hidden = network.speed(tile, maps, values, sun(name), gust=gust)
+        own, power = damping["gust" if gust else "wind"], 1.0
         if tile.noisy:  # the spline would sharpen the cells' errors
-            smooth = tile.pointwise(torch.relu, _softened(tile, values))
-        power = 1 if gust else share
+            smooth, power = tile.pointwise(torch.relu, _softened(tile, values, own)), own.share
         return tile.pointwise(lambda x, y: x * (power * y).exp(), smooth, factor), factor, hidden
 
     guesses = {}
@@ -61,7 +63,9 @@ def wind_guesses(
         fine, factor, hidden = speed(first, torch.where(given.isnan(), length, given))
         direction, change = network.vector(tile, maps, parts, fine, factor, sun(first))
         if tile.noisy:  # between cells whose winds disagree, there is less of it
-            fine = tile.pointwise(_lessened, fine, _softened(tile, parts), _softened(tile, length))
+            softened = (_softened(tile, x, damping["wind"]) for x in (parts, length))
+            fine = tile.pointwise(_lessened, fine, *softened)
+        share = damping["wind"].share if tile.noisy else 1.0
         winds = tile.pointwise(partial(_vector, share), direction, change, fine)
         guesses = {name: (x, hidden) for name, x in zip((*COMPONENTS, SPEED), winds, strict=True)}
         if SPEED in coarse.values and (lost := length.isnan() & given.isfinite()).any():

@@ -1,6 +1,6 @@
 """What the terrain network reads from the coarse cells: the sun, and local regressions."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -19,9 +19,26 @@ KINDS = {"t2m": "temperature", "tp": "rain", "d2m": "dew"}
 SPEED, COMPONENTS = "si10", ("u10", "v10")
 KINDS |= dict.fromkeys((SPEED, *COMPONENTS, "gust"), "wind")
 RADII = (1, 3, 6)  # of the windows in which slopes are fitted, in cells
-_SMOOTHING = 0.5  # of the way from a real model's cell to the mean of the cells round it
 _SUN_LAG = 3 / 24  # days by which the ground's warmth follows the sun
 _USUAL_WINDOW = 3.0  # hours, for rain whose interval is unknown
+
+
+class Damping(NamedTuple):
+    """How a network's output is made fit for a real model's cells.
+
+    A network that learned from exact cell means sharpens every contrast between cells, and in a
+    real model many of those are errors.
+
+    Attributes
+    ----------
+    share
+        What is kept of the network's departure from plain interpolation.
+    smoothing
+        How far each cell is drawn toward the mean of the cells round it, from 0 to 1.
+    """
+
+    share: float
+    smoothing: float = 0.5
 
 
 def network_kind(name: str) -> str | None:
@@ -150,16 +167,15 @@ def fitted_lapse_rate(tile: Tile, cells: Tensor) -> Tensor:
     return LAPSE_RATE - 0.8 * slopes[:, 0].mean(1).clamp(-0.8, 3) / 100
 
 
-def damped(tile: Tile, cells: Tensor, best: Tensor, share: float, rate: float) -> Tensor:
+def damped(tile: Tile, cells: Tensor, best: Tensor, damping: Damping, rate: float) -> Tensor:
     """A network's temperatures ``best``, made fit in place for a real model's ``cells``.
 
-    A network that learned from exact cell means sharpens every contrast between cells, and in a
-    real model many of those are errors. So only ``share`` of its departure from the fixed lapse
-    ``rate`` is kept, and each cell is drawn toward its neighbours.
+    Plain interpolation here follows the fixed lapse ``rate``.
     """
+    share, smoothing = damping
     reduced = cells + rate * tile.cell_height
     noise = departure(reduced.nan_to_num(), reduced.isfinite().float())
-    fixed = tile.sampler((1 - share) * fill(reduced) - _SMOOTHING * noise)
+    fixed = tile.sampler((1 - share) * fill(reduced) - smoothing * noise)
     fall = (1 - share) * rate * tile.height.nan_to_num()
     best = best.clone() if best.requires_grad else best
     return tile.update(best, lambda x, y, z: x.mul_(share).add_(y).sub_(z), fixed, fall)
