@@ -81,10 +81,12 @@ def main() -> None:
     parser.add_argument("stages", nargs="*", default=list(SURFACE))
     parser.add_argument("--device", help="by default the best one present")
     parser.add_argument("--max-time", help="for each stage, in place of its number of steps")
+    parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
     for stage in arguments.stages:
         checkpoint = Path(f"{stage}.checkpoint")
         options = {"device": arguments.device, "patience": None, "checkpoint": checkpoint}
+        options["seed"] = arguments.seed
         if arguments.max_time:
             options |= {"max_time": arguments.max_time, "max_steps": None}
         model = (surface_stage if stage in SURFACE else fit_stage)(stage, arguments.folder, options)
