@@ -1,5 +1,6 @@
 """Trains the terrain network's parts for temperature, dew point and wind, in large batches."""
 
+import copy
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -172,6 +173,24 @@ def validation_batch(source: Source, device: torch.device, ratio: int = 8) -> Ba
     return Batch(tiles, truth, tiles.mean(truth) + tiles.gaps, labels)
 
 
+def validation_score(part: SurfaceNetwork, batches: Sequence[Batch]) -> float:
+    """The mean, over the validation sets, of the RMSE as a share of interpolation's."""
+    with torch.no_grad():
+        return float(np.mean([scores(part, batch)[0] for batch in batches]))
+
+
+def average_with(start: dict[str, Tensor], part: SurfaceNetwork, batches: Sequence[Batch]) -> None:
+    """Move the weights back toward those that training began with, as far as validation gains."""
+    trained, results = copy.deepcopy(part.state_dict()), []
+    for share in (0, 0.15, 0.33, 0.5):
+        weights = {name: values.lerp(start[name], share) for name, values in trained.items()}
+        part.load_state_dict(weights)
+        results.append((validation_score(part, batches), share, weights))
+    score, share, weights = min(results)
+    print(f"With a share of {share} of the starting weights, validation gives {score:.4f}")
+    part.load_state_dict(weights)
+
+
 def scale_spread(part: SurfaceNetwork, batches: Sequence[Batch]) -> None:
     """Make the members' spread match their error, on average over some validation sets.
 
@@ -206,8 +225,10 @@ def train_part(
         part,
         [Objective("training", lambda batch: loss(part, batch), groups, SOAP)],
         lambda rng, _: draw(rng, pool, part, BATCH_VALUES.get(device.type, BATCH_VALUES["cpu"])),
-        lambda: float(np.mean([scores(part, batch)[0] for batch in batches])),
+        lambda: validation_score(part, batches),
     )
+    start = copy.deepcopy(part.state_dict())
     history = train(task, options)
+    average_with(start, part, batches)
     scale_spread(part, batches[:2])  # AROME's: an analysis has too little or too much fine detail
     return history
