@@ -22,8 +22,8 @@ from xdownscale.training.options import Options
 
 # The parts that are trained in batches of many terrains: their data, and their steps.
 SURFACE = {
-    "temperature": (data.temperature, 8000),
-    "wind": (data.wind, 3000),
+    "temperature": (data.temperature, 12_000),
+    "wind": (data.wind, 4000),
     "dew": (data.dew_point, 2000),
 }
 # Chosen on the real forecasts that the model card names, and never on its test regions.
