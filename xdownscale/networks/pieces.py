@@ -63,7 +63,9 @@ def joined(parts: Iterable[Tensor], dim: int, size: int) -> Tensor:
     part = next(rest)
     if part.shape[dim] == size:
         return part
-    shape, order = list(part.shape), sorted(range(part.ndim), key=part.stride, reverse=True)
+    shape = list(part.shape)
+    # An axis of one value has the stride of the axis outside it, and belongs after that one.
+    order = sorted(range(part.ndim), key=lambda i: (part.stride(i), shape[i]), reverse=True)
     shape[dim] = size
     whole = allocate([shape[axis] for axis in order], part).movedim(list(range(part.ndim)), order)
     done = whole.narrow(dim, 0, part.shape[dim]).copy_(part).shape[dim]
