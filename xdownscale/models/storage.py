@@ -13,7 +13,7 @@ from xdownscale._support import atomic_path
 from xdownscale._version import __version__
 from xdownscale.errors import MissingFileError, ModelError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _HEADER = "xdownscale"
 
 
