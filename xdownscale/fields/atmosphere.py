@@ -5,10 +5,12 @@ from typing import Any
 import numpy as np
 
 from xdownscale.fields import times
+from xdownscale.fields.units import GRAVITY
 
 LAPSE_RATE = 0.0065  # K per m
 SEA_LEVEL_TEMPERATURE = 288.15  # K, in the standard atmosphere
-_EXPONENT = 9.80665 / (287.05 * LAPSE_RATE)
+GAS_CONSTANT = 287.06  # J kg-1 K-1, of dry air
+_EXPONENT = GRAVITY / (GAS_CONSTANT * LAPSE_RATE)
 
 
 def pressure_above(pressure: Any, temperature: Any, rise: Any) -> Any:

@@ -4,9 +4,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from xdownscale.fields.atmosphere import GAS_CONSTANT
 from xdownscale.fields.units import GRAVITY
-
-GAS_CONSTANT = 287.06  # J kg-1 K-1, of dry air
 
 
 def surface_height(fields: Mapping[str, np.ndarray]) -> np.ndarray:

@@ -90,9 +90,7 @@ def terrain_features(tile: Tile) -> tuple[Tensor, Tensor]:
 class TerrainMaps(nn.Module):
     """From the terrain round each point to its maps. It has no biases, so flat ground gives 0."""
 
-    def __init__(
-        self,
-    ) -> None:
+    def __init__(self) -> None:
         super().__init__()
         self.first = nn.Linear(_FEATURES, _WIDTH, bias=False)
         self.second = nn.Linear(_WIDTH, _WIDTH, bias=False)
