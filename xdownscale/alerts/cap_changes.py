@@ -67,8 +67,8 @@ def spans_to_send(
     cleared: dict[tuple[str, pd.Timestamp, pd.Timestamp], Span] = {}
     for message, old in left.items():
         heirs = [span for span in changed if _overlap(span, old)]
-        if not heirs and (warnings := [span for span in changed if span.level in SEVERITIES]):
-            heirs = [min(warnings, key=lambda span: span.distance(old))]  # it has moved in time
+        if not heirs and (issued := [span for span in changed if span.level in SEVERITIES]):
+            heirs = [min(issued, key=lambda span: span.distance(old))]  # it has moved in time
         if not heirs:
             clear = Span("none", old.onset, old.end, message)
             heirs = [cleared.setdefault((old.level, old.onset, old.end), clear)]

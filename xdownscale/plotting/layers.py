@@ -109,7 +109,7 @@ def _rule_layer(data: xr.Dataset, warnings: xr.Dataset) -> Layer:
     signs = xr.Variable("figure", np.array([rule.sign] + [1] * len(chances), middle.dtype))
     figures = rolled.worst_by_step(figures, np.fmax) * signs
 
-    origin = time_origin(data, axis).item()
+    origin = time_origin(data, axis).values.item()
     steps = TimeSpans(origin + rolled.steps.start, origin + rolled.steps.end)
     several = (rolled.windows.last > rolled.windows.first).any()
     instants = rolled.spec.statistic == "point" and not several
