@@ -10,12 +10,12 @@ from xdownscale._support import Array
 from xdownscale.errors import MissingVariableError
 from xdownscale.extremes import pareto
 from xdownscale.extremes.levels import field_in, period_coordinate
-from xdownscale.extremes.records import by_values
 from xdownscale.fields.conventions import add_cf_metadata
 from xdownscale.fields.intervals import stated_statistic
 from xdownscale.fields.quantities import quantity_named
 from xdownscale.fields.units import value_in
 from xdownscale.ops.align import match_points
+from xdownscale.ops.pointwise import pointwise
 
 _PARTS = ("threshold", "probability", "scale", "shape")
 _HOURS_IN_YEAR = 365.2425 * 24
@@ -151,7 +151,7 @@ def _of_tail(
     function: Callable[..., Array], argument: Any, tail: xr.Dataset, name: str
 ) -> xr.DataArray:
     parts = [tail[f"{name}_{part}"] for part in _PARTS] + [tail.get(f"{name}_median", np.nan)]
-    return by_values(function, *parts, argument)
+    return pointwise(function, np.float64, *parts, argument)
 
 
 def _body_scale(threshold: Array, probability: Array, median: Array) -> Array:

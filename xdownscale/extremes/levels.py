@@ -13,14 +13,7 @@ from xdownscale._support import Array
 from xdownscale.checks import require_shares
 from xdownscale.errors import InputError, MissingVariableError, choices
 from xdownscale.extremes import pareto
-from xdownscale.extremes.records import (
-    SIGNS,
-    Timeline,
-    by_rows,
-    by_values,
-    read_record,
-    record_result,
-)
+from xdownscale.extremes.records import SIGNS, Timeline, by_rows, read_record, record_result
 from xdownscale.extremes.rolling import RollingTotals, rolled
 from xdownscale.extremes.trend import Trend, require_within_reach, warn_of_trend
 from xdownscale.fields import intervals, times
@@ -30,6 +23,7 @@ from xdownscale.fields.coverage import coverage_name, with_coverage_as_coords
 from xdownscale.fields.spec import FieldSpec, require_compatible
 from xdownscale.fields.units import value_in
 from xdownscale.ops.align import match_points
+from xdownscale.ops.pointwise import pointwise
 from xdownscale.ops.quantiles import row_quantiles
 from xdownscale.ops.series import time_series
 from xdownscale.ops.standardize import standard_dataset
@@ -339,7 +333,9 @@ def return_period(data: xr.Dataset | xr.DataArray, levels: xr.Dataset) -> xr.Dat
         keys = [f"{name}_{key}" for key in ("threshold", "scale", "shape", "rate")]
         fit = match_points(levels[keys], variable)
         between = partial(_years_between, SIGNS[fitted["tail"]])
-        years = by_values(between, variable.variable, *(fit.variables[key] for key in keys))
+        years = pointwise(
+            between, np.float64, variable.variable, *(fit.variables[key] for key in keys)
+        )
         words = variable.attrs.get("long_name", name)
         attrs: dict[str, Any] = {"long_name": f"return period of {words}", "units": "year"}
         attrs |= {k: v for k, v in variable.attrs.items() if k == "cell_methods"}

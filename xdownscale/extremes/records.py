@@ -1,8 +1,6 @@
 """Long records: reading them, the time that they observed, and functions over all their points."""
 
-import math
 from collections.abc import Callable, Mapping
-from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -17,7 +15,7 @@ from xdownscale.ops.space import static_coords
 from xdownscale.ops.standardize import standard_dataset
 
 SIGNS = {"upper": 1, "lower": -1}
-_BLOCK, _CACHED = 1 << 21, 1 << 18  # values handled at a time: of whole series, and one by one
+_BLOCK = 1 << 21  # values handled at a time
 _MONTH_DAYS = np.array([31, 28.2425, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31])
 _NEIGHBOURS = 25  # reports that show how often a station reported at the time
 
@@ -142,23 +140,4 @@ def by_rows(
         output_dtypes=[np.float64],
         dask_gufunc_kwargs={"output_sizes": {"column": columns}, "allow_rechunk": True},
         keep_attrs=False,
-    )
-
-
-def by_values(function: Callable[..., Array], *arguments: Any) -> Any:
-    """Apply a function of single values to labelled arrays, in blocks so that little is held."""
-
-    def run(*arrays: Array) -> Array:
-        shape = np.broadcast_shapes(*map(np.shape, arrays))
-        if math.prod(shape) <= _CACHED:
-            return function(*arrays)
-        result, step = np.empty(shape), max(1, _CACHED // math.prod(shape[1:]))
-        along = [np.ndim(array) == len(shape) and len(array) > 1 for array in arrays]
-        for rows in (slice(first, first + step) for first in range(0, shape[0], step)):
-            parts = (x[rows] if cut else x for x, cut in zip(arrays, along, strict=True))
-            result[rows] = function(*parts)
-        return result
-
-    return xr.apply_ufunc(
-        run, *arguments, dask="parallelized", output_dtypes=[np.float64], keep_attrs=False
     )

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial, reduce
-from itertools import product
 from typing import Any
 
 import numpy as np
@@ -23,6 +22,7 @@ from xdownscale.fields.spec import CALIBRATED, FieldSpec, is_difference
 from xdownscale.fields.times import DAY, HOUR
 from xdownscale.ops import formulae
 from xdownscale.ops.instants import instant_lengths
+from xdownscale.ops.pointwise import pointwise
 from xdownscale.ops.standardize import in_order, standard_dataset
 
 
@@ -67,7 +67,6 @@ _RECIPES = {
     ],
 }
 _LONGEST_BETWEEN_INSTANTS = 12 * HOUR
-_SLAB_VALUES = 1 << 15
 
 
 def derive(data: xr.Dataset | xr.DataArray, names: str | Iterable[str]) -> xr.Dataset:
@@ -191,7 +190,7 @@ def _follow(
         fields = [need.variable for need in needs]
     fields += [_setting(data, key, span, name) for key in recipe.setting.split()]
     dtype = np.result_type(*map(float_type, needs))
-    field = _pointwise(partial(_evaluate, recipe.formula, quantity.bounds), dtype, *fields)
+    field = pointwise(partial(_evaluate, recipe.formula, quantity.bounds), dtype, *fields)
     method = f", by {recipe.method}" if recipe.method else ""
     field.attrs = quantity.attrs | {"comment": f"from {', '.join(recipe.needs.split())}{method}"}
     if statistic != "point":
@@ -216,35 +215,6 @@ def _evaluate(formula: Callable[..., Array], bounds: tuple[float, float], *field
     with np.errstate(all="ignore"):
         values = formula(*(array.astype(np.float64, "C").ravel() for array in arrays))
     return np.clip(values, *bounds).reshape(arrays[0].shape)
-
-
-def _pointwise(function: Callable[..., Array], dtype: Any, *fields: xr.Variable) -> xr.Variable:
-    """A function of variables that are broadcast together; lazy if any of them is."""
-    apply = partial(_in_slabs, function, dtype)
-    return xr.apply_ufunc(
-        apply, *fields, dask="parallelized", output_dtypes=[dtype], keep_attrs=False
-    )
-
-
-def _in_slabs(function: Callable[..., Array], dtype: Any, *fields: Array) -> Array:
-    """Apply a function to one slab at a time, so that its temporary arrays stay in the cache."""
-    result = np.empty(np.broadcast_shapes(*map(np.shape, fields)), dtype)
-    arrays = [np.array(field, copy=None, ndmin=result.ndim) for field in fields]
-    if not result.size:
-        return result
-    slabs, size = [], result.size
-    for length in result.shape:
-        size //= length
-        step = max(1, _SLAB_VALUES // size)
-        slabs.append([slice(first, first + step) for first in range(0, length, step)])
-    for slab in product(*slabs):
-        cuts = (map(_cut, array.shape, slab) for array in arrays)
-        result[slab] = function(*(array[*cut] for array, cut in zip(arrays, cuts, strict=True)))
-    return result
-
-
-def _cut(length: int, slab: slice) -> slice:
-    return slab if length > 1 else slice(None)  # an axis of length 1 is broadcast
 
 
 def _shared_span(needs: list[xr.DataArray], name: str) -> tuple[Any, str]:
@@ -317,7 +287,7 @@ def _during(variable: xr.DataArray, span: Any, leading: xr.DataArray, name: str)
     values = variable.variable.to_base_variable()
     there = values.isel({axis: np.where(other < 0, np.arange(stamps.size), other)})
     there = there.chunk(values.chunksizes) if values.chunks else there
-    return _pointwise(_mean_of_known, float_type(values), values, there)
+    return pointwise(_mean_of_known, float_type(values), values, there)
 
 
 def _mean_of_known(here: Array, there: Array) -> Array:
@@ -347,7 +317,7 @@ def _setting(data: xr.Dataset, key: str, span: Any, name: str) -> xr.Variable:
     parts = [x.to_base_variable() for x in parts]
     if chunks:
         parts = [x.chunk({dim: chunks.get(dim, -1) for dim in x.dims}) for x in parts]
-    return _pointwise(_joules_above_atmosphere, np.float32, *parts)
+    return pointwise(_joules_above_atmosphere, np.float32, *parts)
 
 
 def _joules_above_atmosphere(start: Array, length: Array, lat: Array, lon: Array) -> Array:
