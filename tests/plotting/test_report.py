@@ -165,8 +165,7 @@ def test_what_changed_is_judged_at_the_same_times(tmp_path):
         "Lowered Tue 16 May 12:00 to 18:00 UTC red to yellow",
         "Withdrawn Tue 16 May 18:00 to Wed 17 May 00:00 UTC red to none",
         "New Wed 17 May 12:00 to 18:00 UTC not covered to yellow",
-        "No longer known Wed 17 May 06:00 to 12:00 UTC yellow to unknown",
-    ]
+    ]  # the yellow stands where the new run has a gap
     assert "no change" in Page(tmp_path, warnings=now, previous=now).text("headline")
     dropped = Page(tmp_path, warnings=now.sel(region="west"), previous=now)
     assert "no longer known" in dropped.text("headline")

@@ -24,9 +24,8 @@ from xdownscale.alerts.cap_messages import (
     atom_feed,
     in_utc,
     new_identifier,
-    parameters_of,
 )
-from xdownscale.alerts.table import Spell, one_run, read_warnings, spells
+from xdownscale.alerts.table import Spell, init_time_of, one_run, read_warnings, spells
 from xdownscale.alerts.wording import time_zone
 from xdownscale.errors import InputError, choices
 from xdownscale.fields import times
@@ -134,7 +133,7 @@ def to_cap(
     check_options(texts, response, parameters or {}, unknown=unknown)
 
     warnings = one_run(read_warnings(warnings))
-    issued, init_time = _issue_time(sent), _init_time(warnings)
+    issued, init_time = _issue_time(sent), init_time_of(warnings)
     start = pd.Timestamp(warnings["valid_from"].values.min())
     end = pd.Timestamp(warnings["valid_to"].values.max())
     if status == "Actual":
@@ -191,22 +190,23 @@ def _changes(
     known = {message.identifier: message for message in earlier}
     replaced = {identifier for message in known.values() for identifier in message.replaced}
     past: dict[_Topic, list[str]] = {}
-    in_force: dict[_Topic, list[CapMessage]] = {}
+    latest: dict[_Topic, list[CapMessage]] = {}
     for identifier, message in sorted(known.items()):
         for notice in message.notices:
             past.setdefault((notice.place, notice.rule), []).append(identifier)
-            if identifier in replaced or notice.level == "none" or notice.end <= now:
+            if identifier in replaced or notice.level == "none":
                 continue
-            if len(message.notices) > 1:
+            if len(message.notices) == 1:
+                latest.setdefault((notice.place, notice.rule), []).append(message)
+            elif notice.end > now:
                 raise InputError(
                     f"The message {identifier} holds several warnings, so none can be updated "
                     "alone. Pass as previous= only messages that were written to a folder."
                 )
-            in_force.setdefault((notice.place, notice.rule), []).append(message)
     for topic, own in _by_topic(warnings).items():
         infos_of = partial(writer.infos, own[0])
-        standing = in_force.get(topic, [])
-        for span in spans_to_send(warnings, own, standing, now, infos_of, unknown=unknown):
+        sent = latest.get(topic, [])
+        for span in spans_to_send(warnings, own, sent, now, infos_of, unknown=unknown):
             yield infos_of(span), references_for(span, known, now), past.get(topic, [])
 
 
@@ -259,12 +259,6 @@ def _issue_time(sent: Any) -> pd.Timestamp:
         ) from error
 
 
-def _init_time(warnings: xr.Dataset) -> pd.Timestamp | None:
-    if "init_time" not in warnings.coords:
-        return None
-    return pd.Timestamp(int(times.seconds(warnings["init_time"]).max()), unit="s")
-
-
 def _require_fresh(
     init_time: pd.Timestamp | None, end: pd.Timestamp, sent: pd.Timestamp, max_age: times.Duration
 ) -> None:
@@ -288,9 +282,8 @@ def _require_newest(
                 f"The previous message {message.identifier} was sent at {message.sent} UTC, after "
                 f"this run's {sent}. Check sent= and the clock."
             )
-        run = parameters_of(message.infos[0]).get("init_time") if message.notices else None
-        if run and init_time is not None and in_utc(run) > init_time:
+        if init_time is not None and (message.init_time or init_time) > init_time:
             raise InputError(
                 f"A stale run cannot go out as Actual: it began at {init_time}, and the run of "
-                f"{in_utc(run)} has gone out already. Fetch the newest one."
+                f"{message.init_time} has gone out already. Fetch the newest one."
             )

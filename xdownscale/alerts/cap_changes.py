@@ -13,11 +13,9 @@ import pandas as pd
 import xarray as xr
 
 from xdownscale.alerts.cap_messages import CapMessage, Notice, identifier_in
-from xdownscale.alerts.definitions import rule_of
 from xdownscale.alerts.levels import LEVELS, SEVERITIES, UNKNOWN
+from xdownscale.alerts.standing import NOWHERE, has_weighed, standing_steps, what_a_run_knows
 from xdownscale.alerts.table import Spell
-
-_DRY = 0.1  # of the mildest threshold
 
 
 @dataclass
@@ -42,15 +40,18 @@ class Span:
 def spans_to_send(
     warnings: xr.Dataset,
     spells: Sequence[Spell],
-    in_force: Sequence[CapMessage],
+    latest: Sequence[CapMessage],
     now: pd.Timestamp,
     infos_of: Callable[[Span], list[Element]],
     *,
     unknown: bool,
 ) -> Iterator[Span]:
-    """The spans that no message in force describes, and all-clears for what is left over."""
-    left, changed = {message: message.notices[0] for message in in_force}, []
-    for span in _timeline(warnings, spells, in_force):
+    """The spans that no message in force describes, and all-clears for what is left over.
+
+    ``latest`` are the warnings that no message has replaced, with those that have expired.
+    """
+    left, changed = {x: x.notices[0] for x in latest if x.notices[0].end > now}, []
+    for span in _timeline(warnings, spells, latest, now):
         if span.level == "none" or span.end <= now:
             continue
         silent = span.level == "unknown" and not unknown
@@ -106,26 +107,24 @@ def _says(
 
 
 def _timeline(
-    warnings: xr.Dataset, spells: Sequence[Spell], in_force: Sequence[CapMessage]
+    warnings: xr.Dataset, spells: Sequence[Spell], latest: Sequence[CapMessage], now: pd.Timestamp
 ) -> list[Span]:
     """The new run's levels, and the earlier ones wherever the run cannot rule them out."""
     spans = [Span(x.row["level"], x.row["onset"], x.row["end"], x) for x in spells]
-    if not in_force:
-        return spans
-    notices = ((message, message.notices[0]) for message in in_force)
+    notices = ((message, message.notices[0]) for message in latest)
     earlier = [Span(old.level, old.onset, old.end, message) for message, old in notices]
     earlier.sort(key=lambda span: -LEVELS.index(span.level))
+    if not (in_force := [span for span in earlier if span.end > now]):
+        return spans
     edges = {edge for span in (*spans, *earlier) for edge in (span.onset, span.end)}
     edges |= {pd.Timestamp(start) for spell in spells for start in spell.steps["valid_from"]}
-    opening, sighted = spans[0].onset, _first_sighted_step(warnings, spells[0])
+    within = sorted(edge for edge in edges if spans[0].onset <= edge < spans[-1].end)
+    # The last run's warnings are a finer record than its messages, so they decide if given.
+    settled = all(has_weighed(warnings, message.init_time) for message in latest)
+    standing = {} if settled else _standing(warnings.isel(spells[0].at), earlier, within)
     result: list[Span] = []
     for start, stop in pairwise(sorted(edges)):
-        new, old = (
-            next((span for span in side if span.onset <= start < span.end), None)
-            for side in (spans, earlier)
-        )
-        blind = old is not None and old.onset < opening and start < sighted
-        if (chosen := old if old and _stands(old, new, start, blind=blind) else new) is None:
+        if (chosen := standing.get(start) or _at(spans, start) or _at(in_force, start)) is None:
             continue
         if result and (result[-1].level, result[-1].end) == (chosen.level, start):
             result[-1].end = stop
@@ -135,38 +134,19 @@ def _timeline(
     return result
 
 
-def _first_sighted_step(warnings: xr.Dataset, first: Spell) -> pd.Timestamp:
-    """The time from which a run can lower a warning that began before the run did.
-
-    Until then the event may rest on a window that opened earlier, as when two thirds of a day's
-    rain have fallen. That does not hold for a window's worst value, nor once the rain has stopped.
-    """
-    opening, own = first.row["onset"], warnings.isel(first.at)
-    if "definition" not in own.coords:
-        return opening
-    rule = rule_of(own["definition"].item(), own["direction"].item(), "")[0]
-    if rule.window is None or rule.statistic == ("max" if rule.sign > 0 else "min"):
-        return opening
-    total = rule.statistic == "sum" or (rule.statistic is None and rule.quantity.is_amount)
-    trace = _DRY * np.fmax(np.fmin.reduce(own["threshold"].values), 0)
-    if total and rule.sign > 0 and first.steps["value"][0] <= trace:
-        return opening
-    step = first.steps["valid_to"][0] - first.steps["valid_from"][0]
-    return opening + rule.window - step
+def _at(spans: Sequence[Span], time: pd.Timestamp) -> Span | None:
+    return next((span for span in spans if span.onset <= time < span.end), None)
 
 
-def _stands(old: Span, new: Span | None, time: pd.Timestamp, *, blind: bool) -> bool:
-    """Whether the run is silent at a time, or lacks the data to lower the level in force."""
-    if new is None or not isinstance(new.source, Spell):
-        return True
-    if LEVELS.index(old.level) <= LEVELS.index(new.level):
-        return False
-    if blind and old.level in SEVERITIES:
-        return True
-    steps = new.source.steps
-    step = steps["valid_from"].searchsorted(time.to_datetime64(), "right") - 1
-    possible = steps.get("possible_level", steps["level"])[step]
-    return new.level == "unknown" or bool(possible - UNKNOWN >= LEVELS.index(old.level))
+def _standing(
+    own: xr.Dataset, earlier: Sequence[Span], moments: list[pd.Timestamp]
+) -> dict[pd.Timestamp, Span | None]:
+    """The earlier warning that stands from each of some moments, which begin with the run."""
+    old = [_at(earlier, time) for time in (moments[0] - pd.Timedelta("1s"), *moments)]
+    levels = np.array([LEVELS.index(x.level) + UNKNOWN if x else 0 for x in old])
+    steps = own["valid_from"].values.searchsorted(pd.DatetimeIndex(moments).values, "right") - 1
+    found = standing_steps(levels, *(one.values[steps] for one in what_a_run_knows(own)))
+    return {time: old[at] for time, at in zip(moments, found, strict=True) if at != NOWHERE}
 
 
 def _precedence(source: Spell | CapMessage) -> tuple[bool, float]:

@@ -124,6 +124,12 @@ class CapMessage:
         return list(dict.fromkeys(filter(None, map(Notice.of, self.infos))))
 
     @property
+    def init_time(self) -> pd.Timestamp | None:
+        """The start of the run that it comes from, if it says."""
+        run = parameters_of(self.infos[0]).get("init_time") if self.notices else None
+        return in_utc(run) if run else None
+
+    @property
     def reference(self) -> str:
         """How later messages name it."""
         return f"{self.sender},{self.identifier},{cap_time(self.sent)}"

@@ -12,6 +12,7 @@ from xdownscale.fields import times
 
 def definition_of(rule: Rule, day_start: Any) -> str:
     """All of a rule that decides its statistic, as JSON. Durations are in seconds."""
+    windows = (one.window for one in (rule, *rule.conditions) if one.window is not None)
     return json.dumps(
         {
             "variable": rule.variable,
@@ -20,6 +21,7 @@ def definition_of(rule: Rule, day_start: Any) -> str:
             "elevation": [height if np.isfinite(height) else None for height in rule.band],
             "day_start": times.time_of_day(day_start),
             "compound": bool(rule.conditions),
+            "longest_window": max(map(times.duration, windows), default=0),
         }
     )
 
@@ -30,7 +32,14 @@ def rule_of(definition: str, direction: str, name: str) -> tuple[Rule, np.timede
     Also gives the start of its day, and whether it had conditions.
     """
     options = json.loads(definition)
+    options.pop("longest_window", None)
     day_start, window, compound = map(options.pop, ("day_start", "window", "compound"))
     options |= {direction: {"red": xr.DataArray(np.nan)}, "name": name}
     rule = Rule(**options, window=None if window is None else np.timedelta64(window, "s"))
     return rule, np.timedelta64(day_start, "s"), compound
+
+
+def longest_window(definition: str) -> int:
+    """The seconds in the longest window of a rule and its conditions; 0 if none has a window."""
+    options = json.loads(definition)
+    return options.get("longest_window", options["window"] or 0)

@@ -21,7 +21,8 @@ from xdownscale.fields.tables import ResultTable
 from xdownscale.ops.space import Space
 
 _LOCATION = ("area_bottom", "area_top", "peak_lat", "peak_lon")
-_STEP_FIGURES = ("level", "possible_level", "value", "probability", "area", "coverage")
+_STEP_FIGURES = ("level", "possible_level", "standing", "value", "probability", "area", "coverage")
+_STANDS = "stands from an earlier run, as this one lacks the data to lower it"
 
 
 def read_warnings(warnings: Any) -> xr.Dataset:
@@ -57,6 +58,13 @@ def one_run(warnings: xr.Dataset) -> xr.Dataset:
     return warnings.squeeze(list(extra))
 
 
+def init_time_of(warnings: xr.Dataset) -> pd.Timestamp | None:
+    """The start of the run, if the warnings say."""
+    if "init_time" not in warnings.coords:
+        return None
+    return pd.Timestamp(int(times.seconds(warnings["init_time"]).max()), unit="s")
+
+
 def place_dim(warnings: xr.Dataset) -> str | None:
     """``"region"`` or ``"station"``; None for warnings on a grid."""
     return next((dim for dim in ("region", "station") if dim in warnings.dims), None)
@@ -85,10 +93,11 @@ def warning_table(warnings: xr.Dataset) -> pd.DataFrame:
     pandas.DataFrame
         The place, ``rule``, ``hazard``, ``level``, ``onset`` and ``end`` (UTC), ``peak`` in the
         rule's own ``units``, ``probability`` (missing for a single run), for regions ``area`` and
-        ``coverage``, and a ``remark``: where a local event is, that the peak is only a bound, or
-        that missing data may hide a higher level. ``chance_kind`` says what the number under
-        ``probability`` is: a ``"probability"`` from calibrated members, or a
-        ``"share of members"``. Spells of ``"none"`` and ``"unknown"`` are listed too.
+        ``coverage``, and a ``remark``: where a local event is, that the peak is only a bound, that
+        the level stands from an earlier run, or that missing data may hide a higher one.
+        ``chance_kind`` says what the number under ``probability`` is: a ``"probability"`` from
+        calibrated members, or a ``"share of members"``.
+        Spells of ``"none"`` and ``"unknown"`` are listed too.
 
     Examples
     --------
@@ -115,8 +124,8 @@ class Spell:
     rule
         The words for its rule.
     peak, local, doubt
-        Words for its peak, for where it is if it is local, and for a higher level that missing
-        data may hide. Each may be empty.
+        Words for its peak, for where it is if it is local, and for what the run lacks the data
+        to tell. Each may be empty.
     chances
         The chance of reaching each threshold; empty for a single run.
     steps
@@ -183,7 +192,7 @@ def _spell(
         "probability": wording.rounded(float(chances[deciding_severity(chances, level)])),
     }
     row["chance_kind"] = "" if math.isnan(row["probability"]) else rule.chance
-    local = doubt = ""
+    local = ""
     if "area" in steps:
         areas = np.fmax.reduce(steps["area"])
         severity = deciding_severity(areas, level)
@@ -191,8 +200,10 @@ def _spell(
         row["coverage"] = wording.rounded(float(np.fmin.reduce(steps["coverage"])))
         if level > 0 and row["area"] < wording.LOCAL:
             local = _where(steps, severity, rule.sign)
+    doubts = [_STANDS] if any(steps.get("standing", ())) else []
     if level > 0 and (possible := max(steps.get("possible_level", [0]))) > level:
-        doubt = f"could be {level_name(possible)}, as some data is missing"
+        doubts.append(f"could be {level_name(possible)}, as some data is missing")
+    doubt = ", and ".join(doubts)
     row["remark"] = "; ".join(filter(None, (local, f"peak {words}" * bounded, doubt)))
     if level == UNKNOWN and row.get("coverage", 0) >= USUAL_COVERAGE:
         row["remark"] = "a small gap could hide the event; the rule's min_coverage can accept it"

@@ -54,6 +54,8 @@ def by_place(warnings: xr.Dataset) -> xr.Dataset:
         "area": reached.sum(dims) / cells,
         "coverage": known.sum(dims) / cells,
     }
+    if "standing" in warnings:
+        whole["standing"] = (warnings["standing"] & (level == top)).any(dims)
     return xr.Dataset(whole).expand_dims(region=[WHOLE_AREA])
 
 

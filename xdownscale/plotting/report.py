@@ -20,6 +20,7 @@ from xdownscale._support import atomic_path, require
 from xdownscale._version import __version__
 from xdownscale.alerts import wording
 from xdownscale.alerts.levels import level_name, worst_level
+from xdownscale.alerts.standing import with_standing
 from xdownscale.alerts.table import one_run, read_warnings
 from xdownscale.errors import InputError, TooLargeError
 from xdownscale.fields import times
@@ -69,6 +70,7 @@ def report(
         The result of `verify`. A ``title`` attribute is shown above its table.
     previous
         The warnings of the last run, to say what changed. Rules and places are matched by name.
+        As in `warn`, a warning stands wherever this run lacks the data to lower it.
     title
         The page's heading.
     timezone
@@ -113,6 +115,8 @@ def report(
     warnings, previous = (
         x if x is None else one_run(read_warnings(x)) for x in (warnings, previous)
     )
+    if warnings is not None and previous is not None and "standing" not in warnings:
+        warnings = with_standing(warnings, previous)
     hazards = _hazards(warnings)
     page = _timed_part(warnings, hazards, by_rule, drawn[len(by_rule) :], clock)
     script = (_FOLDER / "report.js").read_text(encoding="utf-8")
