@@ -277,3 +277,23 @@ def test_the_flood_of_may_2023(data_dir):
     assert result["status"].sel(region=["Emilia-Romagna", "Piemonte"]).values.tolist() == [
         ["red", "unknown"]
     ]
+
+
+def test_a_long_record_on_many_cells_with_one_gap_agrees_with_rolling_sums():
+    """It is worked on in several slabs and runs of steps, of which only one has the gap."""
+    values = np.random.default_rng(0).integers(0, 4, (3, 600, 12, 40)).astype(np.float32)
+    values[:, 300, 11, 39] = NAN
+    data = xr.concat([field(one, freq="h") for one in values], "member")
+    result = xd.warn(data, Rule("tp", above={"yellow": 44}, window="24h", min_probability=0.5))
+    result = result.squeeze("rule")
+
+    def in_force(filled):
+        totals = np.lib.stride_tricks.sliding_window_view(filled, 24, axis=1).sum(-1)
+        reached = np.pad(np.median(totals, axis=0) >= 44, ((23, 23), (0, 0), (0, 0)))
+        return np.lib.stride_tricks.sliding_window_view(reached, 24, axis=0).any(-1)
+
+    sure, possible = (in_force(np.nan_to_num(values, nan=x)) for x in (0, 1000))
+    np.testing.assert_array_equal(result["level"], np.where(sure, 1, -1 * possible))
+    assert {-1, 0, 1} == set(np.unique(result["level"]))
+    onset = result["onset"].sel(severity="yellow").values[sure.any(0)]
+    np.testing.assert_array_equal(onset, result["valid_from"].values[sure.argmax(0)][sure.any(0)])

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from xdownscale.ops.quantiles import row_quantiles
+from xdownscale.ops.quantiles import in_rising_order, row_quantiles
 
 
 @pytest.mark.parametrize("missing", [0, 0.3])
@@ -18,3 +18,12 @@ def test_a_row_with_too_few_values_has_none():
     values = np.array([[3, 1, 2], [1, 2, np.nan], [np.nan] * 3])
     np.testing.assert_array_equal(row_quantiles(values, 0.5)[:, 0], [2, 1.5, np.nan])
     np.testing.assert_array_equal(row_quantiles(values, 0.5, least=3)[:, 0], [2, np.nan, np.nan])
+
+
+@pytest.mark.parametrize("members", [1, 2, 7, 20, 32, 51])
+@pytest.mark.parametrize("points", [3, 500])
+def test_members_are_sorted_as_numpy_sorts_them(members, points):
+    values = np.random.default_rng(0).normal(size=(members, 2, points)).round(1)
+    before = values.copy()
+    np.testing.assert_array_equal(in_rising_order(values), np.sort(values, axis=0))
+    np.testing.assert_array_equal(values, before)

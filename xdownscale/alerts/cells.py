@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -47,7 +47,7 @@ class CellValues:
     def around(self, cells: Array) -> tuple["CellValues", Any]:
         """What is needed to judge some cells, given as flat indices; and their index in it."""
         if self.rule.neighbourhood == 1:
-            part = self._picked(lambda x: x.reshape(*x.shape[:-2], 1, -1).take(cells, -1))
+            part = self.picked(partial(_as_row, cells))
             return part, (..., 0, slice(None))
         rows, columns = np.unravel_index(cells, self.heights.shape)
         reach = self.rule.neighbourhood // 2
@@ -55,9 +55,10 @@ class CellValues:
         down, across = slice(top, rows.max() + reach + 1), slice(left, columns.max() + reach + 1)
         if self.periodic:
             left, across = 0, slice(None)
-        return self._picked(lambda x: x[..., down, across]), (..., rows - top, columns - left)
+        return self.picked(lambda x: x[..., down, across]), (..., rows - top, columns - left)
 
-    def _picked(self, pick: Callable[[Array], Array]) -> "CellValues":
+    def picked(self, pick: Callable[[Array], Array]) -> "CellValues":
+        """The same with a function applied to each array."""
         low = pick(self.low)
         return replace(
             self,
@@ -137,3 +138,12 @@ class CellValues:
 
     def _count(self, events: Array) -> Array:
         return next(window_counts(events, [self.rule.neighbourhood], periodic=self.periodic))
+
+
+def _as_row(cells: Array, fields: Array) -> Array:
+    """Some cells of each field, by their flat indices, as one row."""
+    flat = fields.reshape(*fields.shape[:-2], 1, -1)
+    # take is the quicker, but would first copy all of an array that is not contiguous.
+    return (
+        flat.take(cells, -1) if flat.flags.c_contiguous else np.ascontiguousarray(flat[..., cells])
+    )

@@ -15,8 +15,10 @@ from xdownscale.alerts.rolling import Rolled
 from xdownscale.alerts.rules import ROUNDING, USUAL_COVERAGE, Rule
 from xdownscale.alerts.thresholds import Limit
 from xdownscale.fields.keeping import keeping_chunks
+from xdownscale.fields.slabs import Slab, for_each_slab, in_slab
 from xdownscale.grids.shares import Footprint
 from xdownscale.grids.sphere import wrap
+from xdownscale.ops.quantiles import in_rising_order
 from xdownscale.ops.space import Space
 
 #: The name of a result, or its name and the level whose threshold it is about.
@@ -25,6 +27,7 @@ Figure = str | tuple[str, str]
 RANGE = ("value_mildest", "value_worst")
 _POSITION = ("peak_lat", "peak_lon")
 _FRINGE = 0.25  # a patch with no more than this share inside a region only reaches into it
+_SLAB_VALUES = 1 << 18
 
 
 @dataclass(frozen=True)
@@ -121,8 +124,6 @@ class Judge:
         if self.rule.conditions:
             bounds, allowed = bounds[..., :2, :, :, :], [bounds[..., i, :, :, :] for i in (2, 3)]
         bounds = bounds if sign > 0 else -bounds
-        if self.regions is not None:  # else picking each region's cells would copy all of them
-            bounds = np.moveaxis(np.ascontiguousarray(np.moveaxis(bounds, -4, 0)), 0, -4)
         low, high = (bounds[..., end, :, :, :] for end in (0, -1)[::sign])
         if bounds.shape[-4] == 1 or np.array_equal(low, high):
             high = low
@@ -135,14 +136,27 @@ class Judge:
         )
         outer = (*low.shape[:-3], len(self.figures))
         if self.regions is None:
-            result = np.empty((*outer, *space.plane), low.dtype)
-            self._store(self._of_cells(cells.raised(self._own(0))), np.moveaxis(result, -3, 0))
-            return result.reshape((*outer, *space.shape))
+            result = self._by_cell(cells.raised(self._own(0)))
+            return np.moveaxis(result, 0, -3).reshape((*outer, *space.shape))
         result = np.empty((*outer, len(self.regions)), low.dtype)
         for number, part in enumerate(self.regions.values()):
             self._store(
                 self._of_region(cells, number, part), np.moveaxis(result[..., number], -1, 0)
             )
+        return result
+
+    def _by_cell(self, cells: CellValues) -> Array:
+        """The figures of every cell, on ``(figure, ..., row, column)``."""
+        shape = cells.low.shape
+        result = np.empty((len(self.figures), *shape[:-3], *shape[-2:]), cells.low.dtype)
+
+        def fill(slab: Slab) -> None:
+            part = cells.picked(lambda values: in_slab(values, slab))
+            self._store(self._of_cells(part), result[:, *slab[:-3], *slab[-2:]])
+
+        members = len(shape) - 3
+        whole = range(members, len(shape) if self.rule.neighbourhood > 1 else members + 1)
+        for_each_slab(fill, shape, _SLAB_VALUES, whole)
         return result
 
     def _own(self, region: int) -> dict[str, float]:
@@ -216,30 +230,43 @@ class Judge:
         Also gives the rank, from the lowest member up, of the one that decides the level.
         """
         size = next(iter(votes.values()))[0].shape[axis]
-        chances = {key: x.sum(axis, np.float32) / size for key, (x, _) in votes.items()}
+        chances = {key: _share(sure, axis) for key, (sure, _) in votes.items()}
         entry = worst = self._entry(chances)
         if any(sure is not possible for sure, possible in votes.values()):
-            worst = self._entry({k: x.sum(axis, np.float32) / size for k, (_, x) in votes.items()})
+            worst = self._entry({key: _share(may, axis) for key, (_, may) in votes.items()})
         # Without a warning, the figures are those of the share that the mildest level asks for.
         mildest = [one for one in self._matrix if one[1] == next(iter(votes))][-1]
         levels = np.array([0, *(level for level, _, _ in self._matrix)], np.int8)
         needed = [math.ceil(share * size - ROUNDING) for *_, share in (mildest, *self._matrix)]
         found: dict[Figure, Any] = {("probability", key): x for key, x in chances.items()}
-        found |= {"level": levels[entry], "possible_level": levels[np.maximum(entry, worst)]}
-        return found, (size - np.maximum(needed, 1))[entry]
+        found |= {
+            "level": levels.take(entry),
+            "possible_level": levels.take(np.maximum(entry, worst)),
+        }
+        return found, (size - np.maximum(needed, 1)).take(entry)
 
     def _entry(self, chances: Mapping[str, Array]) -> Array:
         """The last entry of the rule's matrix that holds, counted from 1; 0 if none does."""
         entry = np.zeros(next(iter(chances.values())).shape, np.int8)
         for number, (_, threshold, share) in enumerate(self._matrix, 1):
-            np.putmask(entry, chances[threshold] >= max(share - ROUNDING, ROUNDING), number)
+            holds = chances[threshold] >= max(share - ROUNDING, ROUNDING)
+            entry = np.maximum(entry, holds * np.int8(number))
         return entry
+
+
+def _share(votes: Array, axis: int) -> Array:
+    """The mean over the members, which lie along ``axis``."""
+    size = votes.shape[axis]
+    if votes.dtype == bool:  # bytes are added far faster than they are made floats
+        return votes.view(np.uint8).sum(axis, np.min_scalar_type(size)).astype(np.float32) / size
+    return votes.sum(axis, np.float32) / size
 
 
 def _ranked(values: Array, rank: Array, axis: int) -> Array:
     """The value of the given rank among the members, which lie along ``axis``."""
     if values.shape[axis] > 1:
-        values = np.take_along_axis(np.sort(values, axis), np.expand_dims(rank, axis), axis)
+        ordered = in_rising_order(np.moveaxis(values, axis, 0))
+        return ordered.take(rank * rank.size + np.arange(rank.size).reshape(rank.shape))
     return values.squeeze(axis)
 
 

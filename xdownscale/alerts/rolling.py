@@ -174,13 +174,15 @@ class _WindowStatistic:
     lengths: Seconds
     absent: Seconds
 
-    def __call__(self, values: Array, windows: RollingWindows, steps: slice, own: slice) -> Array:
-        dtype, absent = values.dtype, self.absent[own]
+    def __call__(
+        self, values: Array, windows: RollingWindows, steps: slice, outputs: slice
+    ) -> Array:
+        dtype, absent = values.dtype, self.absent[outputs]
         column = (-1, *(1,) * (values.ndim - 1))
         fill = np.array([self.least, self.most], dtype).reshape(2, *(1,) * (values.ndim - 2))
         if absent.any() or np.isnan(values.min(initial=0)):
             values = np.where(np.isnan(values), fill, values)
-        if not absent.any() and np.array_equal(windows.first, windows.last):
+        if not absent.any() and windows.single:
             return windows.fold(values, np.add)
         combine, short = _COMBINE[self.how], absent > 0
         with np.errstate(invalid="ignore"):
@@ -190,7 +192,8 @@ class _WindowStatistic:
                     values * weights.reshape(column),
                     fill * absent[short].reshape(column),
                 )
-            result = windows.fold(values, combine, np.float64 if combine is np.add else None)
+            values = values.astype(np.float64 if combine is np.add else dtype, order="C")
+            result = windows.fold(values, combine)
             if short.any():
                 result[short] = combine(result[short], fill)
             if self.how == "mean":

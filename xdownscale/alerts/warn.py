@@ -26,6 +26,7 @@ from xdownscale.grids.shares import Footprint, region_footprints
 from xdownscale.ops.coordinates import with_valid_time
 from xdownscale.ops.crop import as_slice
 from xdownscale.ops.events import require_window_memory
+from xdownscale.ops.pointwise import pointwise
 from xdownscale.ops.space import Space, with_neighbours_adjacent, with_terrain
 from xdownscale.ops.standardize import standard_dataset
 
@@ -184,23 +185,24 @@ def _one_rule(
     found = judge.assess(rolled, limits, _heights(data, judge))
 
     # A step that no window holds has no figures, and could be at any level.
-    sure = found.pop("level").fillna(0).astype(np.int8)
-    possible = found.pop("possible_level").fillna(rule.matrix[-1][0]).astype(np.int8)
+    sure = pointwise(lambda x: np.fmax(x, 0), np.int8, found.pop("level"))
+    highest = np.int8(rule.matrix[-1][0])
+    possible = pointwise(lambda x: np.fmin(x, highest), np.int8, found.pop("possible_level"))
     level = _level(sure, possible)
     result = {"level": level, "possible_level": possible, **_by_severity(found)}
-    result["probability"] = result["probability"].where(level != UNKNOWN)
+    if level.chunks or level.values.min(initial=0) == UNKNOWN:
+        result["probability"] = result["probability"].where(level != UNKNOWN)
 
     origin = time_origin(data, axis).astype(float)
     start, end = (origin + xr.Variable(axis, x) for x in (rolled.steps.start, rolled.steps.end))
-    reached = sure >= xr.Variable("severity", np.arange(1, len(SEVERITIES) + 1))
-    # Without skipna, xarray would have numbagg compile these where it is installed.
-    along: dict[str, Any] = {"dim": axis, "skipna": False}
-    peak = (rule.sign * result["value"]).fillna(-np.inf).max(**along)
+    value = result["value"] = result["value"].copy()  # a view would keep all the figures alive
+    danger = pointwise(lambda x: np.fmax(rule.sign * x, -np.inf), value.dtype, value)
+    peak = danger.max(axis, skipna=False)  # with skipna, numbagg would take seconds to compile it
     summary = {
         "highest_level": _level(sure.max(axis), possible.max(axis)),
         "peak": rule.sign * peak.where(peak > -np.inf),
-        "onset": _dates(xr.where(reached, start, np.inf).min(**along)),
-        "end": _dates(xr.where(reached, end, -np.inf).max(**along)),
+        "onset": _dates(origin + _last_in_force(sure, axis, rolled.steps.start, -1)),
+        "end": _dates(origin + _last_in_force(sure, axis, rolled.steps.end, 1)),
     }
     coords = {"valid_from": _dates(start), "valid_to": _dates(end)}
     about = describe_rule(rule, rolled, variable.attrs, regional=regions is not None)
@@ -208,6 +210,18 @@ def _one_rule(
     coords |= {name: xr.Variable((), value) for name, value in about.items()}
     coords["threshold"] = _thresholds(limits, judge)
     return result | summary | coords, rolled.steps.stamps
+
+
+def _last_in_force(
+    level: xr.Variable, axis: str, seconds: times.Seconds, direction: int
+) -> xr.Variable:
+    """For each severity, the ``seconds`` of its last step; of its first, if ``direction`` is -1."""
+    numbers = np.arange(1, seconds.size + 1, dtype=np.min_scalar_type(seconds.size))
+    numbered = xr.Variable(axis, numbers[::direction])
+    lasts = [((level > below) * numbered).max(axis) for below in range(len(SEVERITIES))]
+    last = xr.Variable.concat(lasts, "severity")
+    table = np.append(np.nan, seconds[::direction])
+    return last.copy(data=elementwise(table.take, last, float))
 
 
 def _thresholds(limits: Mapping[str, thresholds.Limit], judge: Judge) -> xr.Variable:
@@ -237,7 +251,9 @@ def _heights(data: xr.Dataset, judge: Judge) -> xr.Variable:
 
 def _level(sure: xr.Variable, possible: xr.Variable) -> xr.Variable:
     """The level that is certain; or unknown, where that is none and missing data could raise it."""
-    return sure.where((sure > 0) | (possible == 0), np.int8(UNKNOWN))
+    return pointwise(
+        lambda x, y: x + np.int8(UNKNOWN) * ((x == 0) & (y > 0)), np.int8, sure, possible
+    )
 
 
 def _by_severity(found: Mapping[Figure, xr.Variable]) -> dict[str, xr.Variable]:
@@ -261,8 +277,11 @@ def _together(parts: list[_Part], axis: str) -> tuple[xr.Dataset, times.Seconds]
             for (part, own), pick in zip(parts, picks, strict=True)
         ]
         sizes = {dim: size for variable in each for dim, size in variable.sizes.items()}
-        each = [variable.set_dims({"rule": 1} | sizes) for variable in each]
-        joined[name] = xr.Variable.concat(each, "rule") if len(each) > 1 else each[0].copy()
+        if len(each) > 1:
+            each = [variable.set_dims({"rule": 1} | sizes) for variable in each]
+            joined[name] = xr.Variable.concat(each, "rule")
+        else:
+            joined[name] = xr.Variable(("rule", *sizes), each[0].data[None])
     names = ("valid_from", "valid_to", "threshold", "definition", *ABOUT_RULE)
     coords = {name: joined.pop(name) for name in names}
     return xr.Dataset(joined, coords), stamps

@@ -1,15 +1,21 @@
 """Overlapping windows of steps, and reductions over them in memory or chunk by chunk."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property, partial
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
 
 from xdownscale._support import Array
 from xdownscale.fields.containers import is_lazy
+from xdownscale.fields.slabs import Slab, for_each_slab
 from xdownscale.ops.crop import as_slice
+
+Kernel = Callable[[Array, "RollingWindows", slice, slice], Array]
+_SLAB_VALUES, _RUN_STEPS = 1 << 17, 256
 
 
 @dataclass(frozen=True)
@@ -27,27 +33,41 @@ class RollingWindows:
         held, first = first <= last, first.clip(max=self.first.size - 1)
         return RollingWindows(self.axis, first, np.where(held, last, first)), held
 
-    def fold(self, values: Array, combine: Callable[..., Any], dtype: Any = None) -> Array:
+    def fold(self, values: Array, combine: Callable[..., Any]) -> Array:
         """Combine the steps of each window along the first axis, with a function like a ufunc.
 
         Each window is the union of its two halves, which it shares with other windows, so the work
         grows only with the logarithm of their width.
         """
-        widths = self.last - self.first
-        if not widths.any():
+        if self.single:
             return values[as_slice(self.first)]
-        wide, middle = np.flatnonzero(widths), self.first + widths // 2
-        first = np.append(self.first, middle[wide] + 1)
-        keys = (np.append(middle, self.last[wide]) - first) * len(values) + first
-        keys, index = np.unique(keys, return_inverse=True)
-        width, first = np.divmod(keys, len(values))
-        halves = RollingWindows(self.axis, first, first + width).fold(values, combine, dtype)
-        result = halves.take(index[: widths.size], 0).astype(dtype or halves.dtype, copy=False)
-        part = result[as_slice(wide)]
-        result[as_slice(wide)] = combine(part, halves[as_slice(index[widths.size :])], out=part)
+        windows, early, late, wide = self._halves
+        halves = windows.fold(values, combine)
+        result = halves[early]
+        if isinstance(early, slice):
+            result = result.copy()
+        part = result[wide]
+        result[wide] = combine(part, halves[late], out=part)
         return result
 
-    def map(self, kernel: Callable[..., Array], values: xr.Variable, layers: int) -> xr.Variable:
+    @cached_property
+    def single(self) -> bool:
+        """Whether each window is one step."""
+        return np.array_equal(self.first, self.last)
+
+    @cached_property
+    def _halves(self) -> tuple["RollingWindows", Any, Any, Any]:
+        """The distinct halves, the early and the late ones among them, and who has both."""
+        widths, steps = self.last - self.first, self.last.max() + 1
+        wide, middle = np.flatnonzero(widths), self.first + widths // 2
+        first = np.append(self.first, middle[wide] + 1)
+        keys = (np.append(middle, self.last[wide]) - first) * steps + first
+        keys, index = np.unique(keys, return_inverse=True)
+        width, first = np.divmod(keys, steps)
+        early, late = np.split(index, [widths.size])
+        return RollingWindows(self.axis, first, first + width), *map(as_slice, (early, late, wide))
+
+    def map(self, kernel: Kernel, values: xr.Variable, layers: int) -> xr.Variable:
         """Make one value for each window; lazily, with one task for each chunk.
 
         ``kernel(block, windows, steps, outputs)`` gets values with time as their first axis, and
@@ -55,28 +75,69 @@ class RollingWindows:
         gives ``layers`` layers along the first dimension of ``values``, or one that stands for all.
         """
         position, data = values.get_axis_num(self.axis), values.data
+        width = (self.last - self.first).max() + 1
 
-        def apply(block: Array, steps: slice, outputs: slice) -> Array:
-            first, last = (side[outputs] - steps.start for side in (self.first, self.last))
-            own = RollingWindows(self.axis, first, last)
-            result = kernel(np.moveaxis(block, position, 0), own, steps, outputs)
-            return np.moveaxis(result, 0, position)
+        def apply(block: Array, runs: Sequence[_Run]) -> Array:
+            block = np.moveaxis(block, position, 0)
+            return np.moveaxis(_in_slabs(kernel, block, runs, layers), 0, position)
 
         if not is_lazy(data):
-            return xr.Variable(values.dims, apply(data, slice(0, None), slice(None)))
-        size = max(*data.chunks[position], (self.last - self.first).max() + 1)
-        groups = np.maximum.accumulate(self.last) // size
-        edges = [0, *(np.flatnonzero(np.diff(groups)) + 1).tolist(), groups.size]
-        outputs = list(map(slice, edges[:-1], edges[1:]))
-        steps = [slice(int(self.first[o].min()), int(self.last[o].max()) + 1) for o in outputs]
+            length = data.shape[position] if self.single else max(_RUN_STEPS, 4 * width)
+            runs = self._runs(length)
+            block = data[(slice(None),) * position + (slice(runs[0].steps.start, None),)]
+            return xr.Variable(values.dims, apply(block, runs))
+        runs = self._runs(max(*data.chunks[position], width))
 
         def apply_to_chunk(block: Array, block_id: tuple[int, ...]) -> Array:
-            result = apply(block, steps[block_id[position]], outputs[block_id[position]])
+            result = apply(block, [runs[block_id[position]]])
             return np.broadcast_to(result, (layers, *result.shape[1:]))
 
+        steps = [run.steps for run in runs]
         data = data[(slice(None),) * position + (as_slice(np.r_[tuple(steps)]),)]
         data = data.rechunk({0: -1, position: tuple(one.stop - one.start for one in steps)})
         chunks = [(layers,), *data.chunks[1:]]
-        chunks[position] = tuple(np.diff(edges).tolist())
+        chunks[position] = tuple(run.windows.first.size for run in runs)
         meta = np.empty((0,) * data.ndim, data.dtype)
         return xr.Variable(values.dims, data.map_blocks(apply_to_chunk, chunks=chunks, meta=meta))
+
+    def _runs(self, length: int) -> list["_Run"]:
+        """The windows, grouped by the stretch of so many steps in which they end."""
+        groups, runs = np.maximum.accumulate(self.last) // length, []
+        for start, stop in pairwise([0, *(np.flatnonzero(np.diff(groups)) + 1), groups.size]):
+            first, last = self.first[start:stop], self.last[start:stop]
+            steps = slice(int(first.min()), int(last.max()) + 1)
+            own = RollingWindows(self.axis, first - steps.start, last - steps.start)
+            runs.append(_Run(own, steps, slice(start, stop)))
+        return runs
+
+
+class _Run(NamedTuple):
+    """Some ``windows`` counted from the first of the ``steps`` they hold, and which they are."""
+
+    windows: RollingWindows
+    steps: slice
+    outputs: slice
+
+
+def _in_slabs(kernel: Kernel, values: Array, runs: Sequence[_Run], layers: int) -> Array:
+    """Apply a kernel to a few points at a time. ``values`` begins where the first run does."""
+    if len(runs) == 1 and runs[0].windows.single:  # the kernel may have nothing to copy
+        return kernel(values[: runs[0].steps.stop - runs[0].steps.start], *runs[0])
+    sizes = [run.windows.first.size for run in runs]
+    # A layer that no slab needs is never written to, and so takes no memory.
+    result = np.empty((layers, sum(sizes), *values.shape[2:]), values.dtype).swapaxes(0, 1)
+
+    def fill(run: _Run, block: Array, out: Array, slab: Slab) -> tuple[Array, int]:
+        found = kernel(block[slab], *run)
+        out[slab][:, : found.shape[1]] = found
+        return out[slab], found.shape[1]
+
+    filled, origin = [], runs[0].steps.start
+    for run, out in zip(runs, np.split(result, np.cumsum(sizes[:-1], dtype=int)), strict=True):
+        block = values[run.steps.start - origin : run.steps.stop - origin]
+        filled += for_each_slab(partial(fill, run, block, out), block.shape, _SLAB_VALUES, (0, 1))
+    if all(count == 1 for _, count in filled):
+        return result[:, :1]
+    for part, count in filled:
+        part[:, count:] = part[:, :1]
+    return result

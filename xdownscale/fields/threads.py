@@ -1,5 +1,6 @@
 """Spreads NumPy work on large arrays over a few threads."""
 
+import contextvars
 import os
 import threading
 from collections import deque
@@ -17,7 +18,8 @@ def in_threads(
 ) -> Iterator[Result]:
     """Like ``map``, with as many threads as it pays to start for so many ``values`` in all.
 
-    The results come in order, and only a few are held at a time.
+    The results come in order, and only a few are held at a time. The threads see the
+    caller's ``numpy.errstate``.
     """
     threads = _thread_count(values)
     if threads < 2:
@@ -29,7 +31,7 @@ def in_threads(
     with ThreadPoolExecutor(threads - 1) as pool:
         for number, item in enumerate(items, 1):
             if number % threads:
-                waiting.append(pool.submit(function, item))
+                waiting.append(pool.submit(contextvars.copy_context().run, function, item))
             else:
                 waiting.append(Future())
                 waiting[-1].set_result(function(item))

@@ -5,16 +5,14 @@ Whatever several statistics need is worked out once per block, so they share one
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import cache
 from typing import Any
 
 import numpy as np
 
 from xdownscale._support import Array
 from xdownscale.fields.directions import components, direction
+from xdownscale.ops.quantiles import in_rising_order
 from xdownscale.verification.reducers import OverRegions, Reducer
-
-_FEW_MEMBERS = 32  # up to which sorting whole fields is quicker than np.sort
 
 
 @dataclass(frozen=True)
@@ -111,16 +109,7 @@ class Block:
     @_once
     def ordered(self) -> Array:
         """The members in rising order at each point."""
-        if self.size > _FEW_MEMBERS:
-            ordered = np.moveaxis(self.members, 0, -1).copy()
-            ordered.sort(axis=-1)
-            return np.moveaxis(ordered, -1, 0)
-        fields, spare = list(self.members.copy()), np.empty(self.truth.shape, self.members.dtype)
-        for low, high in _sorting_network(range(self.size)):
-            np.minimum(fields[low], fields[high], out=spare)
-            np.maximum(fields[low], fields[high], out=fields[high])
-            fields[low], spare = spare, fields[low]
-        return np.array(fields)
+        return in_rising_order(self.members)
 
     def quantile(self, level: float) -> Array:
         """The forecast's quantile, linear between the members or the quantiles that it has."""
@@ -147,21 +136,3 @@ class Block:
         weight = self.mask.weight
         mean = (self.total(self.mask(values)) / np.where(weight, weight, 1)).astype(values.dtype)
         return self.mask(values - mean), mean.astype(np.float64)
-
-
-@cache
-def _sorting_network(places: range) -> list[tuple[int, int]]:
-    """The pairs that Batcher's odd-even merge sort puts in order, one after another."""
-    if len(places) == 1:
-        return []
-    first, second = places[: len(places) // 2], places[len(places) // 2 :]
-    return _sorting_network(first) + _sorting_network(second) + _merging(first, second)
-
-
-def _merging(first: range, second: range) -> list[tuple[int, int]]:
-    """The pairs that merge two sorted runs of places."""
-    if len(first) * len(second) <= 1:
-        return list(zip(first, second, strict=False))
-    both = [*first, *second]
-    alternate = _merging(first[::2], second[::2]) + _merging(first[1::2], second[1::2])
-    return alternate + list(zip(both[1::2], both[2::2], strict=False))
