@@ -101,11 +101,16 @@ def guesses(part: SurfaceNetwork, batch: Batch, speed: Tensor | None = None) -> 
         if speed is not None:
             made["vector"] = raw * sum(part.vector(tiles, maps, batch.cells[1:], raw, factor, sun))
         if batch.keys is not None:
-            made["members"] = raw.detach() * part.gains(tiles, maps, hidden, batch.keys)
+            made["members"] = raw.detach() * tiles.whole(
+                part.gains(tiles, maps, hidden, batch.keys)
+            )
     else:
-        raw, hidden = part.field(tiles, maps, cells, sun)
+        guess, hidden = part.field(tiles, maps, cells, sun)
+        raw = tiles.whole(guess)
         if batch.keys is not None:
-            made["members"] = part.field.members(tiles, maps, raw.detach(), hidden, batch.keys)
+            made["members"] = tiles.whole(
+                part.field.members(tiles, maps, raw.detach(), hidden, batch.keys)
+            )
     if batch.keys is not None:
         made["members"] = keep(made["members"], cells)
     return made | {"raw": raw, "best": keep(raw.clone(), cells)}

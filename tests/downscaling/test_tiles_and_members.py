@@ -6,6 +6,8 @@ from numpy.testing import assert_allclose
 
 import xdownscale as xd
 from tests.grids_for_tests import block_means, field, hours, mountains, tilted
+from xdownscale.downscaling import kept_maps
+from xdownscale.networks.terrain_maps import TerrainMaps
 
 
 def own_network():
@@ -58,13 +60,55 @@ def test_any_chunking_gives_the_values_of_memory(members, coarse, fine):
     xr.testing.assert_allclose(lazy, xd.downscale(coarse, fine["elevation"], **options), atol=1e-3)
 
 
-def test_the_terrain_is_read_once_for_all_chunks(coarse, fine, monkeypatch):
-    from xdownscale.networks.terrain_maps import TerrainMaps
-
+@pytest.fixture
+def readings(monkeypatch):
+    """A list that grows whenever maps are drawn from the terrain. None is kept from other tests."""
     calls, forward = [], TerrainMaps.forward
     monkeypatch.setattr(TerrainMaps, "forward", lambda *x: calls.append(1) or forward(*x))
+    monkeypatch.setattr(kept_maps, "_KEPT", {})
+    return calls
+
+
+def test_the_terrain_is_read_once_for_all_chunks(coarse, fine, readings, monkeypatch):
+    monkeypatch.setattr(kept_maps, "_MOST_BYTES", 0)
     xd.downscale(coarse.chunk(time=1), fine["elevation"]).compute(scheduler="synchronous")
-    assert len(calls) == 2  # once for temperature, and once for rain
+    assert len(readings) == 2  # once for temperature, and once for rain
+    assert not kept_maps._KEPT
+
+
+def test_the_terrain_is_read_once_for_all_calls(coarse, fine, readings):
+    first, second = (xd.downscale(coarse, fine["elevation"].copy()) for _ in range(2))
+    assert len(readings) == 2
+    xr.testing.assert_identical(first, second)
+
+
+@pytest.mark.parametrize("edited", ["height", "land", "temperature.maps", "maps", "rain"])
+def test_kept_maps_do_not_outlive_an_edit_in_place(edited, readings):
+    dem = mountains(48, 40)["elevation"]
+    coarse = xd.regrid(mountains(48, 40, times=1), 0.03125 * 4.3)
+    model, land = xd.load_model("terrain"), xr.ones_like(dem).drop_attrs(deep=False)
+    before = xd.downscale(coarse, dem, model=model, land=land)
+    if edited == "height":
+        dem.values[20, 20] += 300
+    elif edited == "land":
+        land.values[20, 20] = 0.6
+    else:
+        for weights in model.network.get_submodule(edited).parameters():
+            weights.data *= 0.5
+    after = xd.downscale(coarse, dem, model=model, land=land)
+    kept_maps._KEPT.clear()
+    xr.testing.assert_identical(after, xd.downscale(coarse, dem, model=model, land=land))
+    assert not after[["t2m", "tp"]].equals(before[["t2m", "tp"]])
+
+
+def test_the_maps_used_longest_ago_make_room(coarse, fine, readings, monkeypatch):
+    dem = fine["elevation"]
+    monkeypatch.setattr(kept_maps, "_MOST_BYTES", 150 * dem.size)  # for two terrains
+    counts = []
+    for lift in (0, 1, 0, 2, 0, 1):
+        xd.downscale(coarse["t2m"][:1], dem.copy(data=dem.values + lift))
+        counts.append(len(readings))
+    assert counts == [1, 2, 2, 3, 3, 4]
 
 
 def test_members_are_keyed_on_seed_member_time_and_position():
@@ -144,5 +188,7 @@ def test_working_in_strips_changes_nothing(model, monkeypatch):
     monkeypatch.setattr("xdownscale.networks.pieces._VALUES_A_THREAD", 1 << 30)
     whole = xd.downscale(coarse, dem, **options)
     monkeypatch.setattr("xdownscale.networks.pieces._VALUES_A_THREAD", 1 << 11)
+    monkeypatch.setattr("xdownscale.downscaling.tiling._PART_VALUES", 1)
+    monkeypatch.setattr("xdownscale.downscaling.tiling._PART_FIELDS", 1)
     monkeypatch.setattr("xdownscale.networks.eteps._STRIP_POINTS", 1)
     xr.testing.assert_allclose(xd.downscale(coarse, dem, **options), whole, atol=1e-3)

@@ -11,12 +11,12 @@ from torch import Tensor, nn
 from xdownscale.downscaling.base import CoarseFields, lapse_rate
 from xdownscale.downscaling.geometry import Domain
 from xdownscale.downscaling.learned import Learned
-from xdownscale.downscaling.tiling import TileFunction
+from xdownscale.downscaling.tiling import EVERYTHING, Part, TileFunction
 from xdownscale.errors import ModelError
 from xdownscale.networks.pieces import joined
 from xdownscale.networks.stencils import blur, fill, smooth_subcells
 from xdownscale.networks.terrain_features import Damping, damped, fitted_lapse_rate, network_kind
-from xdownscale.networks.tile import Sampler, Tile
+from xdownscale.networks.tile import Points, Tile, lazily
 
 _PIXELS = {"cpu": 1 << 17, "cuda": 1 << 22}  # given to the module at a time, outside training
 
@@ -74,17 +74,16 @@ class ImageDownscaler(Learned):
         return self.reach
 
     def _prepare(self, tile: Tile) -> TileFunction:
-        def predict(coarse: CoarseFields) -> dict[str, Tensor]:
-            fields: dict[str, Tensor] = {}
+        def predict(coarse: CoarseFields) -> Iterator[tuple[str, Part, Points]]:
             for inputs, guesses in self._first_guesses(tile, coarse):
                 output = self._run_module(inputs)
                 for name, guess in guesses.items():
-                    fields[name] = tile.pointwise(partial(_corrected, name), guess, output)
-            for name, values in fields.items():
-                if tile.noisy and self.damping is not None and network_kind(name) == "temperature":
-                    cells, rate = tile.tensor(coarse.values[name]), lapse_rate(coarse.specs[name])
-                    fields[name] = damped(tile, cells, values, self.damping, rate)
-            return {name: values[None] for name, values in fields.items()}
+                    values = lazily(partial(_corrected, name), guess, output)
+                    if tile.noisy and self.damping and network_kind(name) == "temperature":
+                        cells = tile.tensor(coarse.values[name])
+                        rate = lapse_rate(coarse.specs[name])
+                        values = damped(tile, cells, values, self.damping, rate)
+                    yield name, EVERYTHING, values
 
         return predict
 
@@ -103,7 +102,7 @@ class ImageDownscaler(Learned):
         }
         rain = next(iter(guesses.values()), nothing)
 
-        def channels(contrast: Tensor | Sampler) -> Tensor:
+        def channels(contrast: Points) -> Tensor:
             return tile.pointwise(_channels, contrast, rain, rise, tile.valid.float())
 
         temperatures = [name for name in given if network_kind(name) == "temperature"]

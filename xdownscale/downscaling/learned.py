@@ -223,7 +223,7 @@ class Learned(NetworkModel, Downscaler):
             return record.draw(rng, fields, self.batch_values)
 
         def validate() -> float:
-            losses = [scorer.content(p, self._prepare(p.tile)(p.coarse)) for p in patches]
+            losses = [scorer.content(p, self._guesses(p)) for p in patches]
             return float(torch.stack(losses).mean())
 
         goals = self._objectives(scorer, budget.learning_rate or self.learning_rate)
@@ -231,6 +231,11 @@ class Learned(NetworkModel, Downscaler):
             self.network, goals, sample, validate, identity=identity, migrate=self._migrated
         )
         return train(task, budget)
+
+    def _guesses(self, patch: Patch) -> dict[str, Tensor]:
+        """Each variable's best guess on a patch, as one member."""
+        made = self._prepare(patch.tile)(patch.coarse)
+        return {name: patch.tile.whole(values)[None] for name, _, values in made}
 
     def _begin(self, records: Sequence[FineRecord], options: Options, local: bool | None) -> None:
         """Get the network ready to learn from ``records``."""
@@ -244,7 +249,7 @@ class Learned(NetworkModel, Downscaler):
         """What a training step updates."""
 
         def loss(patch: Patch) -> Tensor:
-            return scorer.content(patch, self._prepare(patch.tile)(patch.coarse), raw=0.3)
+            return scorer.content(patch, self._guesses(patch), raw=0.3)
 
         return [Objective("training", loss, [{"params": self.network.parameters(), "lr": rate}])]
 

@@ -13,8 +13,9 @@ from xdownscale._support import Array
 from xdownscale.downscaling.base import CoarseFields
 from xdownscale.downscaling.fitting import RelativeLoss, ensemble_loss, miscalibration
 from xdownscale.downscaling.geometry import Domain, in_box
+from xdownscale.downscaling.kept_maps import TileMaps
 from xdownscale.downscaling.learned import Learned
-from xdownscale.downscaling.tiling import TileFunction, conserved
+from xdownscale.downscaling.tiling import EVERYTHING, Part, TileFunction, conserved, parts
 from xdownscale.downscaling.training_data import FineRecord, Patch
 from xdownscale.downscaling.wind import wind_guesses
 from xdownscale.errors import GridError, ModelError
@@ -31,8 +32,8 @@ from xdownscale.networks.terrain_features import (
     network_kind,
     sun_features,
 )
-from xdownscale.networks.terrain_maps import REACH, Maps, terrain_features
-from xdownscale.networks.tile import Tile
+from xdownscale.networks.terrain_maps import REACH, Maps
+from xdownscale.networks.tile import Points, Tile, lazily
 from xdownscale.networks.wind import WindNetwork
 from xdownscale.training.loop import seeded
 from xdownscale.training.objectives import Objective
@@ -130,9 +131,9 @@ class TerrainDownscaler(Learned):
                 part.load_state_dict(self.network.temperature.state_dict(), strict=False)
 
     def _parts_to_freeze(self, freeze: Sequence[str] | None, *, paired: bool) -> Sequence[str]:
-        parts = super()._parts_to_freeze(freeze, paired=paired)
+        named = super()._parts_to_freeze(freeze, paired=paired)
         maps = [name for name, _ in self.network.named_modules() if name.endswith(".maps")]
-        return [*parts, *maps] if "maps" in parts else parts
+        return [*named, *maps] if "maps" in named else named
 
     def check(self, domain: Domain, variables: Sequence[str]) -> None:
         super().check(domain, variables)
@@ -145,18 +146,23 @@ class TerrainDownscaler(Learned):
     def _prepare(self, tile: Tile) -> TileFunction:
         maps: dict[str, Maps] = {}
 
-        def predict(coarse: CoarseFields) -> dict[str, Tensor]:
+        def predict(coarse: CoarseFields) -> Iterator[tuple[str, Part, Points]]:
             maps.update(self._maps(tile, coarse, maps))
-            fields = {}
             for name, best, hidden in self._best_guesses(tile, maps, coarse):
                 if coarse.keys is None:
-                    fields[name] = best[None]
+                    yield name, EVERYTHING, best
                     continue
-                fields[name] = self._members(tile, maps, coarse, name, best, hidden)
-                if network_kind(name) == "rain":
-                    hours = tile.tensor(interval_hours(coarse.days[name]))
-                    fields[name] = limit_peaks(tile, fields[name], best, hours)
-            return fields
+                best = tile.whole(best)
+                for draws, fields in parts(coarse, tile):
+                    own = replace(coarse[fields], keys=coarse.keys[draws, fields])
+                    yield name, (draws, fields), members(own, name, best[fields], hidden[fields])
+
+        def members(coarse: CoarseFields, name: str, best: Tensor, hidden: Tensor) -> Points:
+            made = self._members(tile, maps, coarse, name, best, hidden)
+            if network_kind(name) != "rain":
+                return made
+            hours = tile.tensor(interval_hours(coarse.days[name]))
+            return limit_peaks(tile, tile.whole(made), best, hours)
 
         return predict
 
@@ -164,14 +170,20 @@ class TerrainDownscaler(Learned):
         self, tile: Tile, coarse: CoarseFields, known: Collection[str] = ()
     ) -> dict[str, Maps]:
         """The maps of each kind of variable in ``coarse``, apart from the ``known`` kinds."""
-        kinds = {str(network_kind(name)) for name in coarse.values} - set(known)
-        features = terrain_features(tile) if kinds else ()
-        parts = {x: self.network if x == "rain" else getattr(self.network, x) for x in kinds}
-        return {kind: part.maps(tile, *features) for kind, part in parts.items()}
+        kinds = sorted({str(network_kind(name)) for name in coarse.values} - set(known))
+        if not kinds:
+            return {}
+        maps, network = TileMaps(tile), self.network
+        return {
+            kind: maps.by(network.maps, self._rain_scales, network.rain.parameters())
+            if kind == "rain"
+            else maps.by(getattr(network, kind).maps)
+            for kind in kinds
+        }
 
     def _best_guesses(
         self, tile: Tile, maps: Mapping[str, Maps], coarse: CoarseFields
-    ) -> Iterator[tuple[str, Tensor, Tensor]]:
+    ) -> Iterator[tuple[str, Points, Tensor]]:
         """Each variable's name, its fields, and the network's features in each cell."""
         winds = [name for name in coarse.values if network_kind(name) == "wind"]
         for name in coarse.values:
@@ -195,12 +207,12 @@ class TerrainDownscaler(Learned):
 
     def _best_guess(
         self, tile: Tile, maps: Mapping[str, Maps], coarse: CoarseFields, name: str
-    ) -> tuple[Tensor, Tensor]:
+    ) -> tuple[Points, Tensor]:
         kind, spec = str(network_kind(name)), coarse.specs[name]
         part, cells, days = self._part(kind), tile.tensor(coarse.values[name]), coarse.days[name]
+        wanted = self.home is not None or coarse.keys is not None or torch.is_grad_enabled()
         if kind == "rain":
             hours = tile.tensor(interval_hours(days))
-            wanted = self.home is not None or coarse.keys is not None or torch.is_grad_enabled()
             best, hidden = rain_guess(
                 part, tile, maps[kind], cells, hours, self._rain_scales, features=wanted
             )
@@ -208,9 +220,9 @@ class TerrainDownscaler(Learned):
                 best = (best * (1 + 0.3 * local[0]) + local[1]).relu()
             return best, hidden
         sun = sun_features(days, spec.statistic, tile.centres)
-        best, hidden = part(tile, maps[kind], cells, tile.tensor(sun))
+        best, hidden = part(tile, maps[kind], cells, tile.tensor(sun), features=wanted)
         if local := self._local_terms(tile, name, cells, hidden):
-            best = best + local[0] + local[1]
+            best = lazily(torch.add, best, local[0] + local[1])
         return (
             damped(tile, cells, best, self._damping[kind], part.rate) if tile.noisy else best
         ), hidden
@@ -238,11 +250,11 @@ class TerrainDownscaler(Learned):
         name: str,
         best: Tensor,
         hidden: Tensor,
-    ) -> Tensor:
+    ) -> Points:
         kind = str(network_kind(name))
         keys = coarse.keys_at(tile.centres, _STREAMS[kind])
         if kind == "wind":
-            return self._part(kind).gains(tile, maps[kind], hidden, keys).mul_(best)
+            return lazily(Tensor.mul_, self._part(kind).gains(tile, maps[kind], hidden, keys), best)
         if kind == "rain":
             tapered = tile.noisy and self._rain_scales is not None
             return self.network.rain.members(tile, best, hidden, keys, tapered=tapered)
@@ -260,11 +272,14 @@ class TerrainDownscaler(Learned):
             keys = torch.randint(2**62, (2, min(few, patch.coarse.size))).numpy()
             drawn = replace(patch.coarse[:few], keys=keys)
             guesses, spread = {}, []
-            for name, best, hidden in self._best_guesses(tile, maps, given):
+            for name, guess, hidden in self._best_guesses(tile, maps, given):
+                best = tile.whole(guess)
                 guesses[name] = best[None]
                 if name in COMPONENTS:  # members differ in speed alone
                     continue
-                members = self._members(tile, maps, drawn, name, best[:few].detach(), hidden[:few])
+                members = tile.whole(
+                    self._members(tile, maps, drawn, name, best[:few].detach(), hidden[:few])
+                )
                 if scorer.conserve and network_kind(name) != "rain":
                     members = conserved(members, tile, drawn, name)
                 weight = scorer.weight(patch, name).expand_as(best)[:few]

@@ -18,16 +18,22 @@ from xdownscale.grids.spacing import MARGIN
 from xdownscale.models.devices import arithmetic, pick_device
 from xdownscale.networks.pieces import pieces
 from xdownscale.networks.terrain_features import network_kind
-from xdownscale.networks.tile import MEANS_REACH, TOTALS_REACH, Tile
+from xdownscale.networks.tile import MEANS_REACH, TOTALS_REACH, Points, Tile, lazily
 
 _SIDES = 640, 1536  # fine points along a tile's side: the usual number, and the most
 _CELLS = 256  # the most coarse cells along it
 _VALUES, _CELL_VALUES = 1 << 25, 1 << 18  # of one variable that a CPU works on at a time
+_PART_VALUES, _PART_FIELDS = 1 << 22, 16  # of an ensemble: the usual number, and the least
 _ON_A_GPU = 4  # times as many
 _KEPT_POINTS = 1 << 21  # of the tiles that are kept from one batch to the next
 
-#: From fields on a tile's cells to tensors on its points, shaped (member, field, row, column).
-TileFunction = Callable[[CoarseFields], Mapping[str, Tensor]]
+#: Some of a batch's members, and some of its fields.
+Part = tuple[slice, slice]
+EVERYTHING: Part = slice(None), slice(None)
+
+#: From fields on a tile's cells to values on its points, one variable and one part at a time. They
+#: are shaped (member, field, row, column), or without the members if they are a best guess.
+TileFunction = Callable[[CoarseFields], Iterator[tuple[str, Part, Points]]]
 
 #: For each domain in use, its tiles and what has been prepared on them.
 _KEPT: WeakKeyDictionary[Domain, dict[Hashable, tuple[Tile, TileFunction]]] = WeakKeyDictionary()
@@ -58,11 +64,13 @@ def run_tiles(
         for core, points in _boxes(domain, halo, run.tile):
             tile, predict = _prepared(prepare, domain, points, device, keep=not coarse.is_all)
             for fields in _batches(coarse, tile):
-                part = coarse[fields].within(tile.window)
-                for name, values in predict(part).items():
+                batch = coarse[fields].within(tile.window)
+                for name, part, values in predict(batch):
+                    own = batch[part[1]]
                     if name in run.conserve:
-                        values = _conserve(values, tile, part, name)
-                    _store(values, tile, part.values[name], out[name][:, fields], core)
+                        values = _conserve(tile.whole(values), tile, own, name)
+                    _store(values, tile, own.values[name], out[name][:, fields][part], core)
+                    del values  # so that the next part can have its memory
     return out
 
 
@@ -149,29 +157,41 @@ def make_tile(domain: Domain, points: Box, device: torch.device) -> Tile:
     )
 
 
-def _batches(coarse: CoarseFields, tile: Tile) -> Iterator[slice]:
-    """Even runs of the fields, each as long as memory allows."""
-    most = min(
-        _VALUES // (coarse.members * tile.height.numel()), _CELL_VALUES // tile.complete.numel()
-    )
-    most = max(1, most if tile.height.is_cpu else _ON_A_GPU * most)
-    step = math.ceil(coarse.size / math.ceil(coarse.size / most))
-    return (slice(first, first + step) for first in range(0, coarse.size, step))
+def _even_runs(size: int, most: int, unit: int = 1) -> list[slice]:
+    """Runs of about equal length, each of whole ``unit``s and not much longer than ``most``."""
+    step = unit * math.ceil(size / math.ceil(size / max(most, 1)) / unit)
+    return [slice(first, first + step) for first in range(0, size, step)]
 
 
-def _store(values: Tensor, tile: Tile, cells: Array, out: Array, core: Box) -> None:
+def _batches(coarse: CoarseFields, tile: Tile) -> list[slice]:
+    """Runs of the fields, each as long as memory allows."""
+    cells = tile.complete.numel()
+    most = min(_VALUES // max(tile.height.numel(), coarse.members * cells), _CELL_VALUES // cells)
+    return _even_runs(coarse.size, most if tile.height.is_cpu else _ON_A_GPU * most)
+
+
+def parts(coarse: CoarseFields, tile: Tile) -> Iterator[Part]:
+    """A batch of members in parts small enough to be made in the same memory, one after another.
+
+    Opposite members stay together, as they share their noise.
+    """
+    values = _PART_VALUES if tile.height.is_cpu else _ON_A_GPU * _VALUES
+    most = max(values // tile.height.numel(), _PART_FIELDS)
+    members = _even_runs(coarse.members, 2 * most, unit=2)
+    return product(members, _even_runs(coarse.size, most // coarse.members))
+
+
+def _store(values: Points, tile: Tile, cells: Array, out: Array, core: Box) -> None:
     """Copy the ``core`` of a tile into ``out``, missing where a point or its cell has no value."""
     if (gaps := np.isnan(cells)).any():
-        missing = tile.spreader(tile.tensor(np.where(gaps, np.nan, 0)))
-        tile.update(values, Tensor.add_, missing)
+        values = lazily(torch.add, values, tile.spreader(tile.tensor(np.where(gaps, np.nan, 0))))
+    if not tile.valid.all():
+        values = lazily(torch.add, values, 0 * tile.height)
     top, left = (own.start - wide.start for own, wide in zip(core, tile.points, strict=True))
     target = torch.from_numpy(out[..., *core])
-    values, ground = (
-        x.narrow(-2, top, target.shape[-2]).narrow(-1, left, target.shape[-1])
-        for x in (values, 0 * tile.height)
-    )
-    for rows in pieces(len(ground), values[..., 0, :].numel(), values):
-        target[..., rows, :] = values[..., rows, :] + ground[rows]
+    own = lazily(lambda x: x.narrow(-1, left, target.shape[-1]), values)
+    for rows in pieces(target.shape[-2], target[..., 0, :].numel(), tile.height):
+        target[..., rows, :] = own(slice(top + rows.start, top + rows.stop))
 
 
 def conserved(values: Tensor, tile: Tile, coarse: CoarseFields, name: str) -> Tensor:
@@ -198,12 +218,15 @@ def conserve_fields(
     def prepare(tile: Tile) -> TileFunction:
         done = 0
 
-        def next_fields(part: CoarseFields) -> dict[str, Tensor]:
+        def next_fields(batch: CoarseFields) -> Iterator[tuple[str, Part, Points]]:
             nonlocal done
-            now, done = slice(done, done + part.size), done + part.size
-            return {
-                k: tile.tensor(fields[k][:, now, *tile.points]).nan_to_num_() for k in part.values
-            }
+            now, done = slice(done, done + batch.size), done + batch.size
+            for name, part in product(batch.values, parts(batch, tile)):
+                yield (
+                    name,
+                    part,
+                    tile.tensor(fields[name][:, now, *tile.points][part]).nan_to_num_(),
+                )
 
         return next_fields
 

@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from xdownscale.networks.kernels import dense, is_cpu_inference
-from xdownscale.networks.pieces import allocate
 from xdownscale.networks.tile import Tile
 
 HIDDEN = 64  # features of a cell
@@ -30,14 +29,11 @@ def perceptron(inputs: int, width: int) -> nn.Sequential:
     return nn.Sequential(Linear(inputs, width), nn.SiLU(), Linear(width, width), nn.SiLU())
 
 
-def outputs(hidden: Tensor, *layers: nn.Linear) -> tuple[Tensor, ...]:
-    """Each layer's outputs (B, outputs, h, w) from ``hidden`` (B, h, w, features)."""
+def outputs(hidden: Tensor, *layers: nn.Linear) -> Tensor:
+    """The layers' outputs together (B, outputs, h, w), from ``hidden`` (B, h, w, features)."""
     weight, bias = (torch.cat([getattr(x, part) for x in layers]) for part in ("weight", "bias"))
-    cells = hidden.flatten(0, 2).T
-    room = allocate((len(weight), cells.shape[1]), cells) if is_cpu_inference(cells) else None
-    out = torch.addmm(bias[:, None], weight, cells, out=room).float()
-    out = out.unflatten(1, hidden.shape[:3]).transpose(0, 1)
-    return out.split([layer.out_features for layer in layers], dim=1)
+    out = dense(weight, hidden.flatten(0, 2)).float().add_(bias[:, None])
+    return out.unflatten(1, hidden.shape[:3]).transpose(0, 1)
 
 
 def head(inputs: int, width: int) -> nn.Linear:

@@ -88,7 +88,7 @@ class RainNetwork(nn.Module):
     ) -> tuple[Sampler, Sampler, Tensor]:
         """From ``cells``: the rain (B, H, W), the share that terrain adds, and the features."""
         hidden, peak = self.read(tile, cells, hours)
-        (out,) = outputs(hidden, self.pattern)
+        out = outputs(hidden, self.pattern)
         change, weights, gain, lift = out.split([SUBCELLS**2, RAIN_MAPS, 1, 1], dim=1)
         width = SUBCELLS**2 * cells[0].numel()
         parts = in_pieces(_pattern, cells[:, None], peak[:, None], change, gain, lift, width=width)

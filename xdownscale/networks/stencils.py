@@ -12,7 +12,7 @@ from xdownscale.networks.kernels import dense, is_cpu_inference
 from xdownscale.networks.pieces import weighted_rows
 
 SUBCELLS = 4  # per side of a cell, in a smooth field
-FILL_REACH = 4
+SPLINE_REACH, FILL_REACH = 3, 4  # cells each way
 _WORTH_SPARSE = 1 << 15  # values, from which a CPU filters faster by taps than by a matrix
 
 
@@ -45,7 +45,7 @@ class _Stencil:
 @lru_cache(maxsize=256)
 def _spline(size: int, device: torch.device) -> _Stencil:
     """The quadratic spline with given cell means, cut to three cells each way and made exact."""
-    n, radius = 21, 3
+    n, radius = 21, SPLINE_REACH
     offsets = (np.arange(SUBCELLS) + 0.5) / SUBCELLS - 0.5
     distance = np.abs((np.arange(n)[:, None] + offsets)[..., None] - np.arange(n))
     basis = np.where(distance < 0.5, 0.75 - distance**2, 0.5 * (1.5 - distance).clip(0) ** 2)

@@ -5,8 +5,7 @@ the coarse cells and gives the weight of each map. Inputs are local differences 
 a warmer or wetter input gives a warmer or wetter output; and the maps vanish on flat ground.
 """
 
-from collections.abc import Mapping
-from functools import partial
+from collections.abc import Callable, Mapping
 
 import torch
 import torch.nn.functional as F
@@ -18,10 +17,10 @@ from xdownscale.networks.layers import HIDDEN, Keys, head, outputs, perceptron, 
 from xdownscale.networks.noise import OCTAVES, octave_noise
 from xdownscale.networks.pieces import in_pieces
 from xdownscale.networks.rain import RainNetwork
-from xdownscale.networks.stencils import fill, smooth_subcells
+from xdownscale.networks.stencils import SPLINE_REACH, fill, smooth_subcells
 from xdownscale.networks.terrain_features import RADII, heat_features, soften
 from xdownscale.networks.terrain_maps import LEARNED_MAPS, RAIN_MAPS, Maps, TerrainMaps
-from xdownscale.networks.tile import Tile
+from xdownscale.networks.tile import Sampler, Tile, lazily
 
 _REAL_SPREAD = 1.19  # less is known of the inside of a real model's cells than of exact means
 _POOLS = 2  # maps that also act through a hinge, as the top of a pool of cold air does
@@ -48,16 +47,35 @@ class HeatNetwork(nn.Module):
         self.trust = head(HIDDEN, 2 * len(RADII))
         self.spread = nn.Sequential(nn.Linear(HIDDEN, 32), nn.SiLU(), head(32, OCTAVES))
 
-    def forward(self, tile: Tile, maps: Maps, cells: Tensor, sun: Tensor) -> tuple[Tensor, Tensor]:
-        """The best guess (B, H, W) from ``cells`` (B, h, w), and the features behind it."""
-        level = tile.filled_height
+    def forward(
+        self, tile: Tile, maps: Maps, cells: Tensor, sun: Tensor, *, features: bool = True
+    ) -> tuple[Sampler, Tensor]:
+        """The best guess (B, H, W) from ``cells`` (B, h, w), and any ``features`` behind it."""
+        cells, weights, pools, hidden = self._terms(tile, cells, sun, features)
+        best = lazily(
+            _with_pools,
+            tile.sampler(smooth_subcells(cells)),
+            tile.combiner(weights, maps.heat),
+            maps.heat,
+            *map(tile.sampler, (3 * pools[:, 0], pools[:, 1], 3 * pools[:, 2], pools[:, 3])),
+        )
+        return best, hidden
+
+    def _terms(self, tile: Tile, cells: Tensor, sun: Tensor, wanted: bool) -> tuple[Tensor, ...]:
+        """For each cell: its corrected value, its maps' weights, its pools, and any features."""
         reduced = cells + self.rate * tile.cell_height  # at sea level, where gaps can be filled
         features, slopes, winds, errors = heat_features(tile, reduced, self.reads_offsets)
-        features = [x.expand_as(cells) for x in features]
-        read = partial(self._read, tile)
-        hidden = in_pieces(read, sun, *features, width=HIDDEN * cells[0].numel())
-        out, trust, blown, doubt, pools = outputs(
-            hidden, self.weights, self.trust, self.drift, self.cell, self.pools
+        heads = self.weights, self.trust, self.drift, self.cell, self.pools
+
+        def read(sun: Tensor, *features: Tensor) -> Tensor:
+            inputs = with_scales([soften(torch.stack(features)), sun.transpose(0, 1)], tile)
+            hidden = self.body(inputs.flatten(0, 2)).unflatten(0, inputs.shape[:3])
+            out = outputs(hidden, *heads)
+            return torch.cat([out, hidden.movedim(-1, 1)], dim=1) if wanted else out
+
+        inputs = [sun, *(x.expand_as(cells) for x in features)]
+        out, trust, blown, doubt, pools, hidden = _near_points(tile, read, inputs).split(
+            [*(x.out_features for x in heads), wanted * HIDDEN], dim=1
         )
         fitted = (slopes * (0.3 + trust).unflatten(1, (2, -1))).sum(2)
         # In K per 100 m: from well past the dry adiabat to a very strong inversion.
@@ -69,30 +87,30 @@ class HeatNetwork(nn.Module):
         correction = doubt * errors
         # A bias shows only in true pairs. Without them, that term would follow the noise.
         correction = correction[:, 0] * self.biased + correction[:, 1:].sum(1)
-        cells = fill(reduced) - self.rate * level + correction
-        best = tile.pointwise(
-            _with_pools,
-            tile.sampler(smooth_subcells(cells)),
-            tile.combiner(weights, maps.heat),
-            maps.heat,
-            *(
-                tile.sampler(x)
-                for x in (3 * pools[:, 0], pools[:, 1], 3 * pools[:, 2], pools[:, 3])
-            ),
-        )
-        return best, hidden
+        cells = fill(reduced) - self.rate * tile.filled_height + correction
+        return cells, weights, pools, hidden.movedim(1, -1)
 
-    def _read(self, tile: Tile, sun: Tensor, *features: Tensor) -> Tensor:
-        """The hidden features (B, h, w, HIDDEN) of the cells."""
-        inputs = with_scales([soften(torch.stack(features)), sun.transpose(0, 1)], tile)
-        return self.body(inputs.flatten(0, 2)).unflatten(0, inputs.shape[:3])
-
-    def members(self, tile: Tile, maps: Maps, best: Tensor, hidden: Tensor, keys: Keys) -> Tensor:
+    def members(self, tile: Tile, maps: Maps, best: Tensor, hidden: Tensor, keys: Keys) -> Sampler:
         """Members (M, B, H, W) round a best guess."""
         size = 0.3 * (_REAL_SPREAD if tile.noisy else 1)
         amplitudes = size * self.spread(hidden).float().movedim(-1, 1).clamp(max=3).exp()
         noise = octave_noise(tile, keys, amplitudes)
-        return tile.pointwise(lambda x, by, mean: x.mul_(by).add_(mean), noise, maps.spread, best)
+        return lazily(lambda x, by, mean: x.mul_(by).add_(mean), noise, maps.spread, best)
+
+
+def _near_points(tile: Tile, read: Callable[..., Tensor], inputs: list[Tensor]) -> Tensor:
+    """``read(*inputs)`` in the cells from which the spline reaches a point, and 0 in the others."""
+    shape = inputs[0].shape[-2:]
+    rows, columns = (
+        range(size)[max(span.start - SPLINE_REACH, 0) : span.stop + SPLINE_REACH]
+        for span, size in zip(tile.inner, shape, strict=True)
+    )
+    margins = columns.start, shape[1] - columns.stop, rows.start, shape[0] - rows.stop
+    return in_pieces(
+        lambda *x: F.pad(read(*x), margins),
+        *(x[..., rows.start : rows.stop, columns.start : columns.stop] for x in inputs),
+        width=HIDDEN * len(rows) * len(columns),
+    )
 
 
 def _with_pools(smooth: Tensor, detail: Tensor, maps: Tensor, *pools: Tensor) -> Tensor:
@@ -109,9 +127,11 @@ def _with_pools(smooth: Tensor, detail: Tensor, maps: Tensor, *pools: Tensor) ->
 class SurfaceNetwork(nn.Module):
     """A field near the ground with the lapse rate ``rate``: its own maps, and their weights."""
 
-    def __init__(self, rate: float, *, reads_offsets: bool = False) -> None:
+    def __init__(
+        self, rate: float, *, reads_offsets: bool = False, directional: bool = False
+    ) -> None:
         super().__init__()
-        self.maps = TerrainMaps()
+        self.maps = TerrainMaps(directional=directional)
         self.field = HeatNetwork(rate, reads_offsets=reads_offsets)
 
 

@@ -12,7 +12,7 @@ from xdownscale.fields.atmosphere import LAPSE_RATE, sun_height
 from xdownscale.fields.quantities import quantity_named
 from xdownscale.grids.grid import Grid
 from xdownscale.networks.stencils import blur, departure, fill
-from xdownscale.networks.tile import Tile
+from xdownscale.networks.tile import Points, Sampler, Tile, lazily
 
 #: The quantities that the networks know, with their extremes, and what they call each kind.
 KINDS = {"t2m": "temperature", "tp": "rain", "d2m": "dew"}
@@ -167,8 +167,8 @@ def fitted_lapse_rate(tile: Tile, cells: Tensor) -> Tensor:
     return LAPSE_RATE - 0.8 * slopes[:, 0].mean(1).clamp(-0.8, 3) / 100
 
 
-def damped(tile: Tile, cells: Tensor, best: Tensor, damping: Damping, rate: float) -> Tensor:
-    """A network's temperatures ``best``, made fit in place for a real model's ``cells``.
+def damped(tile: Tile, cells: Tensor, best: Points, damping: Damping, rate: float) -> Sampler:
+    """A network's temperatures ``best``, made fit for a real model's ``cells``.
 
     Plain interpolation here follows the fixed lapse ``rate``.
     """
@@ -177,5 +177,4 @@ def damped(tile: Tile, cells: Tensor, best: Tensor, damping: Damping, rate: floa
     noise = departure(reduced.nan_to_num(), reduced.isfinite().float())
     fixed = tile.sampler((1 - share) * fill(reduced) - smoothing * noise)
     fall = (1 - share) * rate * tile.height.nan_to_num()
-    best = best.clone() if best.requires_grad else best
-    return tile.update(best, lambda x, y, z: x.mul_(share).add_(y).sub_(z), fixed, fall)
+    return lazily(lambda x, y, z: x.add_(y, alpha=share).sub_(z), fixed, best, fall)

@@ -32,15 +32,20 @@ class Maps:
     spread
         The factor on members' noise.
     smoothed
-        Height and water at four smoothings, less the cells' own.
+        Height and water at four smoothings, less the cells' own, if the slopes are wanted.
     steady_rain
         The terrain's factor on steady rain, once the rain network has worked it out.
     """
 
     heat: Tensor
     spread: Tensor
-    smoothed: Tensor
+    smoothed: Tensor | None
     steady_rain: Tensor | None = None
+
+    @property
+    def nbytes(self) -> int:
+        """The memory that they take, with all that may yet be worked out from them."""
+        return self.spread.nbytes * (len(self.heat) + (2 if self.smoothed is None else 25))
 
     @property
     def rain(self) -> Tensor:
@@ -50,6 +55,7 @@ class Maps:
     @cached_property
     def slopes(self) -> Tensor:
         """The slopes (2, 8, H, W), north and east, of height and water at four smoothings."""
+        assert self.smoothed is not None
         slopes = gradients(torch.stack([1.5 * self.smoothed[:, 0], 8 * self.smoothed[:, 1]], 1))
         return (slopes / (1 + slopes.abs()).sqrt()).flatten(1, 2)
 
@@ -88,10 +94,14 @@ def terrain_features(tile: Tile) -> tuple[Tensor, Tensor]:
 
 
 class TerrainMaps(nn.Module):
-    """From the terrain round each point to its maps. It has no biases, so flat ground gives 0."""
+    """From the terrain round each point to its maps. It has no biases, so flat ground gives 0.
 
-    def __init__(self) -> None:
+    Only the maps of a ``directional`` quantity have ``slopes``.
+    """
+
+    def __init__(self, *, directional: bool = False) -> None:
         super().__init__()
+        self.directional = directional
         self.first = nn.Linear(_FEATURES, _WIDTH, bias=False)
         self.second = nn.Linear(_WIDTH, _WIDTH, bias=False)
         self.last = nn.Linear(_WIDTH, LEARNED_MAPS + 1, bias=False)
@@ -122,4 +132,4 @@ class TerrainMaps(nn.Module):
             return torch.cat([rise[None] / 100, features[1:2], learned[:-1], drift, spread])
 
         made = tile.pointwise(maps, features, tile.rise, tile.water, drift, width=2)
-        return Maps(made[:-1], made[-1], smoothed)
+        return Maps(made[:-1], made[-1], smoothed if self.directional else None)

@@ -6,7 +6,8 @@ pass is slow, so what needs a gradient goes through PyTorch's dense operations.
 
 On a CPU, a formula over whole fine fields spends most of its time in getting memory for its
 intermediate results. :meth:`Tile.pointwise` therefore works through a few rows at a time, and
-samplers bring coarse fields to those rows only when they are reached.
+samplers bring coarse fields to those rows only when they are reached. A chain of formulae that
+are applied :func:`lazily` needs no whole field at all before the one that is finally stored.
 """
 
 import math
@@ -30,6 +31,8 @@ MEANS_REACH, TOTALS_REACH = 5, 2
 
 #: Gives the values (..., rows, W) of some fields at the points of the rows that it is asked for.
 Sampler = Callable[[slice], Tensor]
+#: Fine fields (..., H, W), or a sampler of them.
+Points = Tensor | Sampler
 
 
 @dataclass
@@ -113,18 +116,14 @@ class Tile:
         return fill(self.cell_relief[None])
 
     def pointwise(
-        self, formula: Callable[..., Tensor], *arguments: Tensor | Sampler, width: int = 1
+        self, formula: Callable[..., Tensor], *arguments: Points, width: int = 1
     ) -> Tensor:
         """``formula(*arguments)``, where each point's result depends on that point alone.
 
-        The arguments are fine fields (..., H, W) or samplers; the formula may overwrite what a
-        sampler gives. ``width`` is how many values it holds at once for each that it returns.
+        The formula may overwrite what a sampler gives. ``width`` is how many values it holds at
+        once for each that it returns.
         """
-
-        def on(rows: slice) -> Tensor:
-            return formula(*_on_rows(arguments, rows))
-
-        rows, columns = self.height.shape
+        on, (rows, columns) = lazily(formula, *arguments), self.height.shape
         # The first rows show how many fields there are, and so how many rows fit in the cache.
         start = next(pieces(rows, 256 * columns, self.height))
         first = on(start)
@@ -133,17 +132,19 @@ class Tile:
         rest = pieces(rows, width * first.numel() // start.stop, self.height, start=start.stop)
         return joined(chain([first], map(on, rest)), -2, rows)
 
-    def update(
-        self, points: Tensor, change: Callable[..., Tensor], *arguments: Tensor | Sampler
-    ) -> Tensor:
+    def whole(self, points: Points) -> Tensor:
+        """The fields themselves, or all that a sampler gives."""
+        return self.pointwise(_same, points) if callable(points) else points
+
+    def update(self, points: Tensor, change: Callable[..., Tensor], *arguments: Points) -> Tensor:
         """As :meth:`pointwise`, for a ``change(points, *arguments)`` that works in place."""
         for rows in pieces(len(self.height), points[..., 0, :].numel(), self.height):
-            change(*_on_rows((points, *arguments), rows))
+            lazily(change, points, *arguments)(rows)
         return points
 
     def sample(self, cells: Tensor) -> Tensor:
         """Bilinear values at the points, of fields on the cells or on equal parts of them."""
-        return self.pointwise(_same, self.sampler(cells))
+        return self.whole(self.sampler(cells))
 
     def smooth(self, cells: Tensor) -> Tensor:
         """Values at the points of the smooth field that keeps each cell's mean."""
@@ -151,11 +152,11 @@ class Tile:
 
     def combine(self, weights: Tensor, maps: Tensor) -> Tensor:
         """The sum of fine ``maps`` (K, H, W) under interpolated ``weights`` (B, K, h, w)."""
-        return self.pointwise(_same, self.combiner(weights, maps))
+        return self.whole(self.combiner(weights, maps))
 
     def spread(self, cells: Tensor) -> Tensor:
         """Each cell's value at all of its points."""
-        return self.pointwise(_same, self.spreader(cells))
+        return self.whole(self.spreader(cells))
 
     def sampler(self, cells: Tensor) -> Sampler:
         """What :meth:`sample` gives, on demand."""
@@ -272,8 +273,9 @@ class Tile:
         return points, self.share.flatten()[points], torch.searchsorted(owners, cells)
 
 
-def _on_rows(arguments: tuple[Tensor | Sampler, ...], rows: slice) -> list[Tensor]:
-    return [x(rows) if callable(x) else x[..., rows, :] for x in arguments]
+def lazily(formula: Callable[..., Tensor], *arguments: Points) -> Sampler:
+    """What :meth:`Tile.pointwise` gives, on demand."""
+    return lambda rows: formula(*(x(rows) if callable(x) else x[..., rows, :] for x in arguments))
 
 
 def _same(values: Tensor) -> Tensor:

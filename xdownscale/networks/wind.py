@@ -9,7 +9,7 @@ from xdownscale.networks.layers import Keys, head, perceptron, with_scales
 from xdownscale.networks.stencils import blur, fill, smooth_subcells
 from xdownscale.networks.terrain import SurfaceNetwork
 from xdownscale.networks.terrain_maps import Maps
-from xdownscale.networks.tile import Tile
+from xdownscale.networks.tile import Sampler, Tile, lazily
 
 _CALM = 1.5  # m/s, added before a logarithm
 _LOG_SCALE = 6.0  # makes the logarithm of a speed vary about as much as a temperature does
@@ -19,7 +19,7 @@ class WindNetwork(SurfaceNetwork):
     """Wind: a factor on the smooth speed and, given a direction, how slopes and coasts turn it."""
 
     def __init__(self) -> None:
-        super().__init__(0.0)
+        super().__init__(0.0, directional=True)
         self.turn = nn.Sequential(*perceptron(22, 32), head(32, 2))
 
     def speed(
@@ -66,8 +66,8 @@ class WindNetwork(SurfaceNetwork):
             [east, north, faster * east - left * north, faster * north + left * east]
         )
 
-    def gains(self, tile: Tile, maps: Maps, hidden: Tensor, keys: Keys) -> Tensor:
+    def gains(self, tile: Tile, maps: Maps, hidden: Tensor, keys: Keys) -> Sampler:
         """The factor (M, B, H, W) by which each member's speed differs from the best guess."""
         noise = self.field.members(tile, maps, torch.zeros_like(tile.water), hidden, keys)
         # 1 + tanh(x), in a form that a CPU computes several times as fast.
-        return tile.update(noise, lambda x: x.copy_(2 * (x * (2 / _LOG_SCALE)).sigmoid()))
+        return lazily(lambda x: 2 * x.mul_(2 / _LOG_SCALE).sigmoid_(), noise)

@@ -1,0 +1,62 @@
+"""Keeps the terrain network's maps from one call to the next, as regridding keeps its weights.
+
+Maps are found by a digest of all that they are made from, so those of a terrain that has been
+edited, or of a model that has been fitted since, are never mistaken for the new ones.
+"""
+
+import hashlib
+import threading
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor
+
+from xdownscale.networks.terrain_maps import Maps, TerrainMaps, terrain_features
+from xdownscale.networks.tile import Tile
+
+_MOST_BYTES = 1 << 28
+_KEPT: dict[bytes, Maps] = {}  # in the order of their last use
+_LOCK = threading.Lock()
+
+
+class TileMaps:
+    """Gives the maps of one tile. Only those that a CPU makes for inference are kept."""
+
+    def __init__(self, tile: Tile) -> None:
+        self.tile = tile
+        self._features: tuple[Tensor, Tensor] | None = None
+        self._terrain: bytes | None = None
+        if tile.height.is_cpu and torch.is_inference_mode_enabled():
+            ground = tile.height, tile.water, tile.cell_height, tile.cell_water, tile.cell_relief
+            sizes = tile.spacing, tile.ratio, tile.inner
+            self._terrain = _digest(sizes, (*ground, tile.row, tile.column))
+
+    def by(
+        self, network: TerrainMaps, settings: object = None, weights: Iterable[Tensor] = ()
+    ) -> Maps:
+        """The maps by a network. What is later added to them depends on the other arguments."""
+        if self._terrain is None:
+            return self._drawn(network)
+        key = _digest(
+            (self._terrain, network.directional, settings), (*network.parameters(), *weights)
+        )
+        maps = _KEPT.get(key) or self._drawn(network)
+        with _LOCK:
+            _KEPT.pop(key, None)
+            if maps.nbytes <= _MOST_BYTES:
+                _KEPT[key] = maps
+            while sum(kept.nbytes for kept in _KEPT.values()) > _MOST_BYTES:
+                del _KEPT[next(iter(_KEPT))]
+        return maps
+
+    def _drawn(self, network: TerrainMaps) -> Maps:
+        self._features = self._features or terrain_features(self.tile)
+        return network(self.tile, *self._features)
+
+
+def _digest(settings: object, tensors: Iterable[Tensor]) -> bytes:
+    digest = hashlib.sha1(repr(settings).encode())
+    for tensor in tensors:
+        digest.update(repr(tensor.shape).encode())
+        digest.update(tensor.detach().contiguous().numpy().data)
+    return digest.digest()
