@@ -59,6 +59,7 @@ FITTED = Cycle(
 def past_sun(days: Array, hours: Array, lat: Array, lon: Array) -> Array:
     """The sun's height on (place, hour, lag), at ``hours`` after each place's ``days``."""
     days, lat, lon = (x[:, None, None] for x in (days, lat, lon))
+    days = days[:1] if (days == days[0]).all() else days  # the orbit is then worked out once
     unique, index = np.unique(hours[:, None] - _LAGS, return_inverse=True)
     return sun_height(days + unique / 24, lat, lon)[:, 0, index.reshape(hours.size, -1)]
 

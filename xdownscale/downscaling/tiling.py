@@ -21,6 +21,7 @@ from xdownscale.networks.terrain_features import network_kind
 from xdownscale.networks.tile import MEANS_REACH, TOTALS_REACH, Points, Tile, lazily
 
 _SIDES = 640, 1536  # fine points along a tile's side: the usual number, and the most
+_MEMBERS_SIDE = 1024  # the most for an ensemble, which holds many values for each point
 _CELLS = 256  # the most coarse cells along it
 _VALUES, _CELL_VALUES = 1 << 25, 1 << 18  # of one variable that a CPU works on at a time
 _PART_VALUES, _PART_FIELDS = 1 << 22, 16  # of an ensemble: the usual number, and the least
@@ -61,7 +62,7 @@ def run_tiles(
     for array in out.values():
         torch.from_numpy(array).fill_(torch.nan)  # on every core, as fresh memory is slow to touch
     with torch.inference_mode(), arithmetic(device):
-        for core, points in _boxes(domain, halo, run.tile):
+        for core, points in _boxes(domain, halo, run.tile, coarse.members):
             tile, predict = _prepared(prepare, domain, points, device, keep=not coarse.is_all)
             for fields in _batches(coarse, tile):
                 batch = coarse[fields].within(tile.window)
@@ -74,10 +75,11 @@ def run_tiles(
     return out
 
 
-def _boxes(domain: Domain, halo: int, side: int | None) -> Iterator[tuple[Box, Box]]:
+def _boxes(domain: Domain, halo: int, side: int | None, members: int) -> Iterator[tuple[Box, Box]]:
     """Each tile's own points, and those with its halo. Tiles with nothing to fill are left out."""
     spare = 0 if side else 2 * halo  # the tiles at the two ends need no halo there
     wide = int(np.clip(32 * halo, *_SIDES))  # so that the halos add about an eighth
+    wide = wide if members == 1 else min(wide, _MEMBERS_SIDE)
     side = side or max(min(wide, round(_CELLS * domain.ratio)), 3 * halo)
     spans = []
     for axis, size in enumerate(domain.height.shape):

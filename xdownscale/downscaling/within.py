@@ -142,9 +142,13 @@ def by_sun(bounds: tuple[float, float], block: PeriodBlock, index: int, stamps: 
         used = np.append(np.flatnonzero(known), np.arange(known.size, hours.size))
         table = daily_cycle.weights(sun[:, used], hours[used], known.sum()).astype(values.dtype)
         result = np.zeros((stamps.size, *values.shape[1:]), values.dtype)
-        for weights, value in zip(table.transpose(2, 1, 0), values[known], strict=True):
-            result += weights.take(cell, 1) * (value - values[before])
-        return result + values[before]
+        for weights, instant in zip(table.T, np.flatnonzero(known), strict=True):
+            if instant != before:
+                change = values[instant] - values[before]
+                for step, weight in zip(result[:, None], weights, strict=True):
+                    step += weight.take(cell) * change
+        result += values[before]
+        return result
 
     result = estimate(np.ones(len(values), bool), values, cell)
     lost = np.isnan(result[0]) & ~np.isnan(values[before] + values[after])

@@ -1,8 +1,10 @@
 """The E-TEPS generator and discriminator, an SRGAN that works on the fine grid."""
 
+import torch
 from torch import Tensor, nn
 
-from xdownscale.networks.pieces import in_strips
+from xdownscale.networks.kernels import is_cpu_inference
+from xdownscale.networks.pieces import InStrips
 
 _STRIP_POINTS = 1 << 16
 
@@ -38,16 +40,22 @@ class Generator(nn.Module):
         self.reach = 10 + 2 * blocks
 
     def forward(self, inputs: Tensor) -> Tensor:
-        features = deep = _by_strips(self.first, inputs, 4)
-        for block in self.blocks:
-            deep = _by_strips(block, deep, 2)
-        merged = _by_strips(self.merge, deep, 1).add_(features)
-        return 0.5 * _by_strips(self.last, merged, 5)
-
-
-def _by_strips(layers: nn.Module, image: Tensor, reach: int) -> Tensor:
-    """A few layers at a time, on strips that fit the cache and that overlap little."""
-    return in_strips(layers, image, reach, max(_STRIP_POINTS // image[:, 0, 0].numel(), 24 * reach))
+        """A CPU takes each strip of rows through all the layers, so it holds no whole features."""
+        size = inputs.shape[-2]
+        rows = max(_STRIP_POINTS // inputs[:, 0, 0].numel(), 4 * self.reach)
+        strips = inputs.tensor_split(max(size // rows, 1) if is_cpu_inference(inputs) else 1, -2)
+        first, last = InStrips(self.first, 4), InStrips(self.last, 5)
+        middle = [*(InStrips(block, 2) for block in self.blocks), InStrips(self.merge, 1)]
+        made, waiting = [], None
+        for number, strip in enumerate(strips, 1):
+            is_last = number == len(strips)
+            features = deep = first(strip, is_last=is_last)
+            for layers in middle:
+                deep = layers(deep, is_last=is_last)
+            features = features if waiting is None else torch.cat([waiting, features], -2)
+            features, waiting = features.tensor_split([deep.shape[-2]], -2)
+            made.append(last(deep.add_(features), is_last=is_last))
+        return 0.5 * torch.cat(made, -2)
 
 
 class CorrectionDiscriminator(nn.Sequential):

@@ -26,7 +26,9 @@ class Linear(nn.Linear):
 
 def perceptron(inputs: int, width: int) -> nn.Sequential:
     """Two hidden layers."""
-    return nn.Sequential(Linear(inputs, width), nn.SiLU(), Linear(width, width), nn.SiLU())
+    return nn.Sequential(
+        Linear(inputs, width), nn.SiLU(inplace=True), Linear(width, width), nn.SiLU(inplace=True)
+    )
 
 
 def outputs(hidden: Tensor, *layers: nn.Linear) -> Tensor:

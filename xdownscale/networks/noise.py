@@ -50,12 +50,16 @@ def octave_noise(tile: Tile, keys: NDArray[np.uint64], amplitudes: Tensor) -> Sa
     total = joined(map(band, bands), 0, rows * side)
     sampler = tile.inner_sampler(total.flatten(2).permute(2, 0, 1))
     of_member = torch.eye(len(drawn))[pair.tolist()].to(device)
-    signs = tile.tensor(1 - 2.0 * (keys[:, :, 0, 0] & one).T)
+    sides = (keys[:, :, 0, 0] & one).T
+    signs = tile.tensor(1 - 2.0 * sides)
+    if is_folded := (sides == sides[0]).all():  # as they are, but between stages
+        of_member = of_member * signs[0, :, None]
 
     def at(rows: slice) -> Tensor:
         noise = sampler(rows).permute(1, 2, 0).unflatten(2, total.shape[2:])
         with torch.autocast(device.type, enabled=False):  # as a product, the copy is faster
-            return dense(noise, of_member).mul_(signs).permute(3, 2, 0, 1)
+            noise = dense(noise, of_member)
+        return (noise if is_folded else noise.mul_(signs)).permute(3, 2, 0, 1)
 
     return at
 

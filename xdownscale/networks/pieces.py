@@ -1,6 +1,5 @@
 """Work in pieces that fit a CPU's cache. A GPU, and anything with gradients, takes all at once."""
 
-import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
@@ -10,7 +9,7 @@ from torch import Tensor
 
 from xdownscale.networks.kernels import is_cpu_inference
 
-_VALUES_A_THREAD = 1 << 18
+_VALUES_A_THREAD = 1 << 17
 
 
 def pieces(size: int, values: int, like: Tensor, start: int = 0) -> Iterator[slice]:
@@ -29,19 +28,25 @@ def in_pieces(function: Callable[..., Tensor], *tensors: Tensor, width: int) -> 
     return joined((function(*(x[run] for x in tensors)).float() for run in runs), 0, size)
 
 
-def in_strips(function: Callable[[Tensor], Tensor], image: Tensor, reach: int, rows: int) -> Tensor:
-    """``function(image)``, in strips of about so many ``rows`` that overlap by its ``reach``."""
-    size = image.shape[-2]
-    if size <= rows or not is_cpu_inference(image):
-        return function(image)
-    rows = math.ceil(size / math.ceil(size / rows))
+class InStrips:
+    """Applies a function to an image that comes in strips of rows, from its first row on.
 
-    def strip(first: int) -> Tensor:
-        above = min(first, reach)
-        made = function(image[..., first - above : first + rows + reach, :])
-        return made[..., above : above + rows, :]
+    The results lag by the function's ``reach``, and catch up at the last strip. The first strip
+    must have twice as many rows as that, unless it is also the last.
+    """
 
-    return joined(map(strip, range(0, size, rows)), -2, size)
+    def __init__(self, function: Callable[[Tensor], Tensor], reach: int) -> None:
+        self.function, self.reach = function, reach
+        self.held: Tensor | None = None
+
+    def __call__(self, strip: Tensor, *, is_last: bool) -> Tensor:
+        first = 0
+        if self.held is not None:
+            strip, first = torch.cat([self.held, strip], -2), self.reach
+        if is_last:
+            return self.function(strip)[..., first:, :]
+        self.held = strip[..., -2 * self.reach :, :].clone()
+        return self.function(strip)[..., first : -self.reach, :]
 
 
 def allocate(shape: Sequence[int], like: Tensor) -> Tensor:

@@ -68,12 +68,12 @@ class HeatNetwork(nn.Module):
         heads = self.weights, self.trust, self.drift, self.cell, self.pools
 
         def read(sun: Tensor, *features: Tensor) -> Tensor:
-            inputs = with_scales([soften(torch.stack(features)), sun.transpose(0, 1)], tile)
+            inputs = with_scales([*(x[None] for x in features), sun.transpose(0, 1)], tile)
             hidden = self.body(inputs.flatten(0, 2)).unflatten(0, inputs.shape[:3])
             out = outputs(hidden, *heads)
             return torch.cat([out, hidden.movedim(-1, 1)], dim=1) if wanted else out
 
-        inputs = [sun, *(x.expand_as(cells) for x in features)]
+        inputs = [sun, *(soften(x).expand_as(cells) for x in features)]
         out, trust, blown, doubt, pools, hidden = _near_points(tile, read, inputs).split(
             [*(x.out_features for x in heads), wanted * HIDDEN], dim=1
         )

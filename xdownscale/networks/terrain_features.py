@@ -79,7 +79,7 @@ def gradients(fields: Tensor) -> Tensor:
 
 def soften(features: Tensor) -> Tensor:
     """Their inverse hyperbolic sine, up to 8 either way. PyTorch's own is slow on a CPU."""
-    values = features.clamp_(-8, 8)
+    values = features.clamp(-8, 8)
     return (values * values).add_(1).sqrt_().add(values).log_()
 
 

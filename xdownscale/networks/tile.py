@@ -13,7 +13,7 @@ are applied :func:`lazily` needs no whole field at all before the one that is fi
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import chain
 
 import numpy as np
@@ -23,7 +23,7 @@ from torch import Tensor
 
 from xdownscale._support import Array
 from xdownscale.grids.grid import Grid
-from xdownscale.networks.pieces import allocate, in_pieces, joined, pieces, weighted_rows
+from xdownscale.networks.pieces import in_pieces, joined, pieces, weighted_rows
 from xdownscale.networks.stencils import fill, smooth_subcells
 
 #: The cells, each way, that a value depends on after ``keep_means`` and after ``keep_totals``.
@@ -182,22 +182,25 @@ class Tile:
         if weights.requires_grad:
             return lambda rows: (self.sampler(weights)(rows) * maps[:, rows]).sum(1)
         index, weight = self._corners(1)
-        turned = weights[..., *self.inner].float().permute(2, 3, 1, 0)
-        height, width, count, fields = turned.shape
-        table = allocate((height, width, count, 2, 2, fields), like=turned)
-        table[..., 0, 0, :] = turned
-        table[:, :-1, :, 0, 1], table[:, -1, :, 0, 1] = table[:, 1:, :, 0, 0], turned[:, -1]
-        table[:-1, :, :, 1], table[-1, :, :, 1] = table[1:, :, :, 0], table[-1, :, :, 0]
-        of_cell = _ranks((height * width, count), table)
+        padded = F.pad(weights[..., *self.inner].float(), (0, 1, 0, 1), mode="replicate")
+        turned = padded.permute(2, 3, 1, 0).contiguous()
+        corners = turned.unfold(0, 2, 1).unfold(1, 2, 1).movedim(3, -1)
+        height, width, count, *_, fields = corners.shape
+        # Where rows of points run along rows of cells, a few of the former need few of the latter.
+        in_bands = self.row.shape[1] == 1 and weights.is_cpu
+
+        @lru_cache(maxsize=1)
+        def table(first: int, last: int) -> Tensor:
+            return corners[first : last + 1].contiguous().view(-1, 4 * fields)
 
         def at(rows: slice) -> Tensor:
-            near, cell = weight[rows], index[rows, :, 0].flatten()
-            four = weighted_rows(
-                table.view(-1, 4 * fields),
-                of_cell.index_select(0, cell),
-                maps[:, rows].flatten(1).T,
-            )
-            sums = weighted_rows(four.view(-1, fields), _ranks(near.shape, table), near)
+            near, cell = weight[rows], index[rows, :, 0]
+            first, last = map(int, (cell[:, 0] // width).aminmax()) if in_bands else (0, height)
+            own = table(first, last)
+            of_cell = _ranks((len(own) // count, count), own)
+            of_point = of_cell.index_select(0, cell.flatten() - first * width)
+            four = weighted_rows(own, of_point, maps[:, rows].flatten(1).T)
+            sums = weighted_rows(four.view(-1, fields), _ranks(near.shape, own), near)
             return sums.permute(2, 0, 1)
 
         return at
