@@ -181,7 +181,7 @@ def test_a_forecasts_members_in_finer_steps_do_not_depend_on_chunks():
 
 @pytest.mark.parametrize("model", ["terrain", "eteps"])
 def test_working_in_strips_changes_nothing(model, monkeypatch):
-    fine = mountains(104, 40, times=3)
+    fine = mountains(320, 24, times=3)
     coarse, dem = xd.coarsen(fine, 8), fine["elevation"].where(fine["elevation"] < 1500)
     coarse["tp"].values *= 40  # so that the members' peaks are cut
     options = {"model": model} | ({"members": 3, "seed": 0} if model == "terrain" else {})
@@ -192,3 +192,17 @@ def test_working_in_strips_changes_nothing(model, monkeypatch):
     monkeypatch.setattr("xdownscale.downscaling.tiling._PART_FIELDS", 1)
     monkeypatch.setattr("xdownscale.networks.eteps._STRIP_POINTS", 1)
     xr.testing.assert_allclose(xd.downscale(coarse, dem, **options), whole, atol=1e-3)
+
+
+@pytest.mark.parametrize("turned", [False, True])
+def test_refining_the_steps_in_bands_changes_nothing(turned, monkeypatch):
+    forecast = xd.load_sample("north-italy-gfs")[["t2m", "tp", "elevation"]]
+    forecast, dem = forecast.isel(lead_time=slice(4)), mountains(23, 17)["elevation"]
+    if turned:
+        dem = tilted(23, 17, 0.03, centre=(44.5, 9.3)).assign(elevation=(("y", "x"), dem.values))
+    options = {"members": 2, "seed": 0, "step": "2h", "calibrate": False}
+    whole = xd.downscale(forecast, dem, **options)
+    assert np.isfinite(whole["t2m"]).all()
+    monkeypatch.setattr("xdownscale.downscaling.steps._BAND_VALUES", 200)
+    monkeypatch.setattr("xdownscale.downscaling.steps._BAND_ROWS", 1)
+    xr.testing.assert_allclose(xd.downscale(forecast, dem, **options), whole, atol=1e-3)

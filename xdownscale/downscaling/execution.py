@@ -181,13 +181,15 @@ def _map_chunks(
     every = da.Array(graph, name, chunks, meta=np.empty((0,) * len(chunks), np.float32))
     every = keeping_chunks(every, forecast=forecast)
 
-    best_guess = labels.keys is None  # which has no axis of members
-    return [
-        from_each_chunk(
-            itemgetter((k, 0) if best_guess else k), [every], chunks[1 + best_guess :], np.float32
-        )
-        for k in range(len(labels.values))
-    ]
+    own = chunks[2:] if labels.keys is None else chunks[1:]  # a best guess has no axis of members
+    return [from_each_chunk(itemgetter(k), [every], own, np.float32) for k in range(chunks[0][0])]
+
+
+class _Variables(list[Array]):
+    """A chunk of each variable. It stands for their stack, which would be one more copy."""
+
+    def copy(self) -> "_Variables":
+        return _Variables(values.copy() for values in self)
 
 
 class _ChunkTask:
@@ -198,12 +200,12 @@ class _ChunkTask:
     ) -> None:
         self.token, self.function, self.labels, self.shape = token, function, labels, shape
 
-    def run(self, stack: Array, draws: range, *indices: range) -> Array:
+    def run(self, stack: Array, draws: range, *indices: range) -> _Variables:
         """Downscale a chunk, given its members and its indices along each other dimension."""
         fields = np.ravel_multi_index(np.ix_(*indices), self.shape).ravel() if indices else [0]
         made = self.function(_filled(self.labels, list(stack), fields, draws))
-        results = made[0][None] if len(made) == 1 else np.stack(made)
-        return results.reshape(*results.shape[:2], *stack.shape[1:-2], *results.shape[3:])
+        lead = (*([] if self.labels.keys is None else [len(draws)]), *stack.shape[1:-2])
+        return _Variables(values.reshape(lead + values.shape[2:]) for values in made)
 
     def __reduce__(self) -> tuple[Any, ...]:
         import cloudpickle

@@ -5,6 +5,7 @@ kernel makes the new steps of one period from the values near it.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -29,8 +30,8 @@ from xdownscale.fields.quantities import (
     quantity_named,
     quantity_under_own_name,
 )
+from xdownscale.fields.slabs import Slab, for_each_slab, in_slab
 from xdownscale.fields.spec import is_difference
-from xdownscale.fields.threads import in_threads
 from xdownscale.fields.times import HOUR, Duration, Seconds
 from xdownscale.ops.coordinates import with_valid_time
 from xdownscale.ops.instants import instant_lengths
@@ -38,8 +39,8 @@ from xdownscale.ops.series import time_series
 
 _LONGEST_WAIT = 12 * HOUR  # instants further apart say nothing of the daily cycle
 _LONGEST_MEAN = 3 * HOUR  # nor do longer means
-_SLAB_VALUES = 1 << 17  # of one step that are refined at a time, to stay in the cache
-_SLAB_ROWS = 32  # the fewest, as each slab works out the sun for itself
+_BAND_VALUES = 1 << 17  # of one step that are refined at a time, to stay in the cache
+_BAND_ROWS = 32  # the fewest, as each band works out the sun for itself
 
 
 def in_steps(data: xr.Dataset, step: Duration, seed: int) -> xr.Dataset:
@@ -220,9 +221,9 @@ def _refine_block(
     result = np.empty((source.size, *values.shape[1:]), dtype)
     result[source < 0] = np.nan
 
-    def refine(slab: tuple[slice, ...]) -> None:
-        block = PeriodBlock(values[:, *slab], periods, *(_within(x, slab) for x in setting))
-        out = result[:, *slab]
+    def refine(slab: Slab) -> None:
+        block = PeriodBlock(values[slab], periods, *(in_slab(x, slab) for x in setting))
+        out = result[slab]
         for index in np.unique(source[source >= 0]):
             rows = np.flatnonzero(source == index)
             if periods.start[index] == periods.end[index]:  # an instant is kept exactly
@@ -230,24 +231,19 @@ def _refine_block(
             if rows.size:
                 out[rows[0] : rows[-1] + 1] = kernel(block, index, periods.stamps[rows])
 
-    list(in_threads(refine, _slabs(values.shape[1:], setting[1].shape), result.size))
+    _for_each_band(refine, result.shape, setting[1].shape)
     return np.moveaxis(result, 0, -1)
 
 
-def _within(values: Array, slab: tuple[slice, ...]) -> Array:
-    """Values in a slab. Axes of length 1 are left to broadcast."""
-    return values[
-        *(cut if n > 1 else slice(None) for n, cut in zip(values.shape, slab, strict=True))
-    ]
-
-
-def _slabs(shape: tuple[int, ...], places: tuple[int, ...]) -> list[tuple[slice, ...]]:
-    """An even number of bands of a field, cut along the first axis on which the latitude varies."""
-    whole = [slice(None)] * len(shape)
-    axis = next((i for i, size in enumerate(places) if size > 1), None)
-    if axis is None or math.prod(shape) <= _SLAB_VALUES:
-        return [tuple(whole)]
-    count = 2 * math.ceil(math.prod(shape) / _SLAB_VALUES / 2)
-    step = max(math.ceil(shape[axis] / count), _SLAB_ROWS)
-    starts = range(0, shape[axis], step)
-    return [(*whole[:axis], slice(i, i + step), *whole[axis + 1 :]) for i in starts]
+def _for_each_band(
+    work: Callable[[Slab], None], shape: tuple[int, ...], latitudes: tuple[int, ...]
+) -> None:
+    """Work on bands of latitude, in which all the steps and members share their sun."""
+    size = math.prod(shape)
+    cut = [axis for axis, length in enumerate(latitudes, 1) if length > 1][:1]
+    if cut and size > shape[0] * _BAND_VALUES:
+        count = 2 * math.ceil(
+            size / shape[0] / _BAND_VALUES / 2
+        )  # even, so that threads share them
+        size = size // shape[cut[0]] * max(math.ceil(shape[cut[0]] / count), _BAND_ROWS)
+    for_each_slab(work, shape, size, whole=[axis for axis in range(len(shape)) if axis not in cut])
