@@ -188,8 +188,8 @@ def test_working_in_strips_changes_nothing(model, monkeypatch):
     monkeypatch.setattr("xdownscale.networks.pieces._VALUES_A_THREAD", 1 << 30)
     whole = xd.downscale(coarse, dem, **options)
     monkeypatch.setattr("xdownscale.networks.pieces._VALUES_A_THREAD", 1 << 11)
-    monkeypatch.setattr("xdownscale.downscaling.tiling._PART_VALUES", 1)
-    monkeypatch.setattr("xdownscale.downscaling.tiling._PART_FIELDS", 1)
+    monkeypatch.setattr("xdownscale.downscaling.tiling._VALUES", 1)
+    monkeypatch.setattr("xdownscale.downscaling.tiling._FIELDS", 1)
     monkeypatch.setattr("xdownscale.networks.eteps._STRIP_POINTS", 1)
     xr.testing.assert_allclose(xd.downscale(coarse, dem, **options), whole, atol=1e-3)
 

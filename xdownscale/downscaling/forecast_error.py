@@ -5,10 +5,9 @@ once and not for each member. Each member's departure from that mean is then int
 to a member of the downscaler's: as a difference, or for rain as a ratio.
 """
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from operator import call
 from os import PathLike
 from typing import Self
 
@@ -30,8 +29,8 @@ from xdownscale.downscaling.base import Downscaler
 from xdownscale.fields.conventions import add_cf_metadata
 from xdownscale.fields.keeping import is_one_forecast, keeping_chunks
 from xdownscale.fields.quantities import UNBOUNDED, Quantity, quantity_named
+from xdownscale.fields.slabs import Slab, for_each_slab
 from xdownscale.fields.spec import CALIBRATED, is_calibrated
-from xdownscale.fields.threads import in_threads
 from xdownscale.fields.times import time_axis
 from xdownscale.grids.grid import Grid
 from xdownscale.grids.operator import Operator, operator
@@ -41,6 +40,7 @@ from xdownscale.models.registry import resolve
 from xdownscale.ops.crop import cut
 
 _CELLS = ("cell_row", "cell_column")  # the coarse dimensions, which have the fine ones' names
+_SLAB_VALUES = 1 << 20
 
 
 def chosen_calibration(
@@ -133,17 +133,22 @@ class ForecastErrors:
                     output_dtypes=[np.float32],
                 )
             else:  # in place and a few fields at a time, as a second ensemble is slow to allocate
-                runs = np.ndindex(departure.shape[:-3])
-                work = (
-                    partial(add, departure.data[i], field.data[i], out=field.data[i]) for i in runs
-                )
-                list(in_threads(call, work, field.size))
+                _in_place(add, departure.data, field.data)
             changed[name] = field
         if has_extremes:  # which needs the values from before the errors
             keep_in_order(changed, fields)
         for name, result in changed.items():
             result.attrs = fields[name].attrs
         return {name: changed.get(str(name), field) for name, field in fields.items()}
+
+
+def _in_place(add: Callable[..., Array], departure: Array, values: Array) -> None:
+    lead = departure.ndim - 2
+
+    def work(slab: Slab) -> None:
+        add(departure[slab[:lead]], values[slab], out=values[slab])
+
+    for_each_slab(work, values.shape, _SLAB_VALUES, whole=range(lead, values.ndim))
 
 
 def _add_error(

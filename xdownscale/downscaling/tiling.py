@@ -23,9 +23,9 @@ from xdownscale.networks.tile import MEANS_REACH, TOTALS_REACH, Points, Tile, la
 _SIDES = 640, 1536  # fine points along a tile's side: the usual number, and the most
 _MEMBERS_SIDE = 1024  # the most for an ensemble, which holds many values for each point
 _CELLS = 256  # the most coarse cells along it
-_VALUES, _CELL_VALUES = 1 << 25, 1 << 18  # of one variable that a CPU works on at a time
-_PART_VALUES, _PART_FIELDS = 1 << 22, 16  # of an ensemble: the usual number, and the least
-_ON_A_GPU = 4  # times as many
+_VALUES, _CELL_VALUES = 1 << 22, 1 << 18  # of one variable that a CPU works on at a time
+_FIELDS = 16  # that it takes at once on a tile of any size, to fill its vector registers
+_GPU_VALUES, _GPU_CELL_VALUES = 1 << 27, 1 << 20
 _KEPT_POINTS = 1 << 21  # of the tiles that are kept from one batch to the next
 
 #: Some of a batch's members, and some of its fields.
@@ -165,11 +165,15 @@ def _even_runs(size: int, most: int, unit: int = 1) -> list[slice]:
     return [slice(first, first + step) for first in range(0, size, step)]
 
 
+def _fields_at_once(tile: Tile) -> int:
+    points = max(tile.height.numel(), tile.complete.numel())
+    return max(_VALUES // points, _FIELDS) if tile.height.is_cpu else _GPU_VALUES // points
+
+
 def _batches(coarse: CoarseFields, tile: Tile) -> list[slice]:
     """Runs of the fields, each as long as memory allows."""
-    cells = tile.complete.numel()
-    most = min(_VALUES // max(tile.height.numel(), coarse.members * cells), _CELL_VALUES // cells)
-    return _even_runs(coarse.size, most if tile.height.is_cpu else _ON_A_GPU * most)
+    cells = _CELL_VALUES if tile.height.is_cpu else _GPU_CELL_VALUES
+    return _even_runs(coarse.size, min(_fields_at_once(tile), cells // tile.complete.numel()))
 
 
 def parts(coarse: CoarseFields, tile: Tile) -> Iterator[Part]:
@@ -177,8 +181,7 @@ def parts(coarse: CoarseFields, tile: Tile) -> Iterator[Part]:
 
     Opposite members stay together, as they share their noise.
     """
-    values = _PART_VALUES if tile.height.is_cpu else _ON_A_GPU * _VALUES
-    most = max(values // tile.height.numel(), _PART_FIELDS)
+    most = _fields_at_once(tile)
     members = _even_runs(coarse.members, 2 * most, unit=2)
     return product(members, _even_runs(coarse.size, most // coarse.members))
 
@@ -192,7 +195,8 @@ def _store(values: Points, tile: Tile, cells: Array, out: Array, core: Box) -> N
     top, left = (own.start - wide.start for own, wide in zip(core, tile.points, strict=True))
     target = torch.from_numpy(out[..., *core])
     own = lazily(lambda x: x.narrow(-1, left, target.shape[-1]), values)
-    for rows in pieces(target.shape[-2], target[..., 0, :].numel(), tile.height):
+    # The pieces are short, as a sampler holds several values for each that it gives.
+    for rows in pieces(target.shape[-2], 2 * target[..., 0, :].numel(), tile.height):
         target[..., rows, :] = own(slice(top + rows.start, top + rows.stop))
 
 

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from xdownscale.networks.kernels import is_cpu_inference
 
-_VALUES_A_THREAD = 1 << 17
+_VALUES_A_THREAD = 1 << 18
 
 
 def pieces(size: int, values: int, like: Tensor, start: int = 0) -> Iterator[slice]:

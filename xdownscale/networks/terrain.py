@@ -109,7 +109,7 @@ def _near_points(tile: Tile, read: Callable[..., Tensor], inputs: list[Tensor]) 
     return in_pieces(
         lambda *x: F.pad(read(*x), margins),
         *(x[..., rows.start : rows.stop, columns.start : columns.stop] for x in inputs),
-        width=HIDDEN * len(rows) * len(columns),
+        width=2 * HIDDEN * len(rows) * len(columns),
     )
 
 
