@@ -23,8 +23,8 @@ class Shift(xd.Corrector):
     def learn(self, simulated, observed):
         return xr.Dataset({"bias": simulated.mean("time") - observed.mean("time")})
 
-    def apply(self, data, parameters):
-        return data - self.share * parameters["bias"]
+    def apply(self, data, learned):
+        return data - self.share * learned["bias"]
 
 
 class ShiftByLead(Shift):
@@ -144,7 +144,7 @@ def test_a_broken_contract_is_named_and_a_failed_fit_changes_nothing():
     with pytest.raises(ModelError, match="learn gave a float"):
         model.fit(heat, heat)
     assert model.fingerprint() == before
-    model.apply = lambda data, parameters: data.mean("time")
+    model.apply = lambda data, learned: data.mean("time")
     with pytest.raises(ModelError, match="sizes of the data"):
         xd.correct(heat, model)
     with pytest.raises(ModelError, match="correction is needed"):

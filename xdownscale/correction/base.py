@@ -42,8 +42,8 @@ class Corrector(Model):
     >>> class MeanShift(xd.Corrector):
     ...     def learn(self, simulated, observed):
     ...         return (observed.mean("time") - simulated.mean("time")).to_dataset(name="shift")
-    ...     def apply(self, data, parameters):
-    ...         return data + parameters["shift"]
+    ...     def apply(self, data, learned):
+    ...         return data + learned["shift"]
     >>> observed = xd.load_sample("idaho-heat-coarse")["t2m"]
     >>> too_cold = observed.copy(data=observed.values - 3)
     >>> corrected = xd.correct(too_cold, MeanShift().fit(too_cold, observed))
@@ -53,7 +53,7 @@ class Corrector(Model):
 
     kind = "correction"
     paired: ClassVar[bool] = False
-    _parameters: Mapping[str, xr.Dataset] = {}
+    _learned: Mapping[str, xr.Dataset] = {}
 
     def learn(self, simulated: xr.DataArray, observed: xr.DataArray) -> xr.Dataset:
         """Learn the correction of one variable.
@@ -71,14 +71,14 @@ class Corrector(Model):
         """
         raise NotImplementedError(f"{type(self).__name__} must define learn(simulated, observed).")
 
-    def apply(self, data: xr.DataArray, parameters: xr.Dataset) -> xr.DataArray:
+    def apply(self, data: xr.DataArray, learned: xr.Dataset) -> xr.DataArray:
         """Correct one variable. Neither argument may be changed.
 
         Parameters
         ----------
         data
             With all its times and members. It may be lazy.
-        parameters
+        learned
             What :meth:`learn` gave, at the points, levels and lead times of ``data``.
 
         Returns
@@ -86,7 +86,7 @@ class Corrector(Model):
         xarray.DataArray
             The corrected values, on the dimensions of ``data`` in any order.
         """
-        raise NotImplementedError(f"{type(self).__name__} must define apply(data, parameters).")
+        raise NotImplementedError(f"{type(self).__name__} must define apply(data, learned).")
 
     def fit(
         self,
@@ -127,7 +127,7 @@ class Corrector(Model):
             learned = {}
             for name in names:
                 learned[name] = self._learn_variable(run[name], truth[name])
-            self._parameters = learned
+            self._learned = learned
             self._after_fit()
         return self
 
@@ -159,22 +159,22 @@ class Corrector(Model):
         """Check and record what was learned of all the variables together."""
 
     @property
-    def parameters(self) -> Mapping[str, xr.Dataset]:
+    def learned(self) -> Mapping[str, xr.Dataset]:
         """What :meth:`learn` gave, by variable."""
-        if not self._parameters:
+        if not self._learned:
             raise ModelError(f"This {self.name} is not fitted. Call fit(simulated, observed).")
-        return self._parameters
+        return self._learned
 
     @property
     def _from_first_release(self) -> bool:
         """Whether release 0.1 stored the model, which must then give what it gave."""
-        return not all("bounds" in fitted.attrs for fitted in self.parameters.values())
+        return not all("bounds" in fitted.attrs for fitted in self.learned.values())
 
     def state(self) -> dict[str, np.ndarray]:
-        return pack(self.parameters)
+        return pack(self.learned)
 
     def restore(self, state: Mapping[str, np.ndarray]) -> None:
-        self._parameters = unpack(state)
+        self._learned = unpack(state)
 
 
 def physical_bounds(observed: xr.DataArray, spec: FieldSpec) -> list[float]:

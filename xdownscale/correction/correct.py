@@ -49,16 +49,16 @@ def correct(data: Data, model: Corrector | str | PathLike[str]) -> Data:
     array([14., 16., 18.])
     """
     corrector, dataset = resolve(model, Corrector), standard_dataset(data)
-    records = {name: fitted.attrs["coverage"] for name, fitted in corrector.parameters.items()}
+    records = {name: fitted.attrs["coverage"] for name, fitted in corrector.learned.items()}
     dataset = as_fitted(dataset, {name: record.get("units") for name, record in records.items()})
-    names = [name for name in time_varying_names(dataset) if name in corrector.parameters]
+    names = [name for name in time_varying_names(dataset) if name in corrector.learned]
     if not names:
         raise MissingVariableError(
-            f"The model corrects {list(corrector.parameters)}, but the data has "
+            f"The model corrects {list(corrector.learned)}, but the data has "
             f"{time_varying_names(dataset)} along time. "
             "Say what a variable is with standardize(names=...)."
         )
-    fitted = corrector.parameters[names[0]]
+    fitted = corrector.learned[names[0]]
     if corrector._from_first_release:
         dataset = intervals.drop_unused_intervals(dataset[names])
     dataset = dataset.drop_vars("elevation", errors="ignore")
@@ -66,14 +66,14 @@ def correct(data: Data, model: Corrector | str | PathLike[str]) -> Data:
     result = dataset.copy()
     for name in names:
         variable, spec = dataset[name], FieldSpec.of(dataset[name])
-        parameters = _parameters_for(variable, spec, corrector.parameters[name])
-        values = _values_like(corrector.apply(variable, parameters), variable, corrector)
-        bounds = parameters.attrs.get("bounds", spec.bounds)
+        learned = _learned_for(variable, spec, corrector.learned[name])
+        values = _values_like(corrector.apply(variable, learned), variable, corrector)
+        bounds = learned.attrs.get("bounds", spec.bounds)
         if np.isfinite(bounds).any():
             values = values.clip(*(bound if np.isfinite(bound) else None for bound in bounds))
         result[name] = variable.variable.copy(data=values.data)
-        if "elevation" in parameters.coords:
-            result = result.assign_coords(elevation=parameters.variables["elevation"])
+        if "elevation" in learned.coords:
+            result = result.assign_coords(elevation=learned.variables["elevation"])
     for lower, upper in _ordered_pairs(result, names, means=not corrector._from_first_release):
         low, high = result.variables[lower], result.variables[upper]
         crossed = low > high  # corrected apart, they can cross
@@ -83,7 +83,7 @@ def correct(data: Data, model: Corrector | str | PathLike[str]) -> Data:
     return verb_result(result, step, source=dataset, like=data)
 
 
-def _parameters_for(variable: xr.DataArray, spec: FieldSpec, fitted: xr.Dataset) -> xr.Dataset:
+def _learned_for(variable: xr.DataArray, spec: FieldSpec, fitted: xr.Dataset) -> xr.Dataset:
     """The fitted parameters at the points, levels and lead times of a variable."""
     learned = FieldSpec.from_record(variable.name, fitted.attrs["coverage"])
     if spec.quantity.is_amount and learned.statistic == "point":  # fitted before it was an amount

@@ -126,8 +126,8 @@ class QuantileMapping(Corrector):
         year = dates[0].year
         return tables.assign_attrs(period=[int(year.min()), int(year.max())], traits=traits)
 
-    def apply(self, data: xr.DataArray, parameters: xr.Dataset) -> xr.DataArray:
-        if lacking := set(parameters["simulated"].dims) - {*TABLE_DIMS, *data.dims}:
+    def apply(self, data: xr.DataArray, learned: xr.Dataset) -> xr.DataArray:
+        if lacking := set(learned["simulated"].dims) - {*TABLE_DIMS, *data.dims}:
             raise GridError(
                 f"The model was fitted along {sorted(map(str, lacking))}, which the data lacks. "
                 "Give the data that dimension, or its latitude and longitude."
@@ -135,7 +135,7 @@ class QuantileMapping(Corrector):
         name = str(data.name)
         flat = samples(data if self._from_first_release else _on_calendar(data))
         dates, mapper = Dates.of(flat[SAMPLE]), self._fitted_mapper(name)
-        unfitted, owner = _unfitted(self.parameters[name]), self.seasons.owner[dates.day]
+        unfitted, owner = _unfitted(self.learned[name]), self.seasons.owner[dates.day]
         unknown = unfitted.all(set(unfitted.dims) - {"group"}).values[owner]
         if unknown.any():
             first = flat[SAMPLE].values[unknown][0]
@@ -143,8 +143,8 @@ class QuantileMapping(Corrector):
                 f"The model was not fitted for the time of year of {first}. Fit it on that season "
                 "too, or select the seasons that it knows."
             )
-        periods = mapper.periods(dates, parameters)
-        far = dates.year.min() > parameters.attrs["period"][1] + 20
+        periods = mapper.periods(dates, learned)
+        far = dates.year.min() > learned.attrs["period"][1] + 20
         short = (among[g] is None for index, among in periods for g in np.unique(owner[index]))
         if mapper.keeps_change and far and any(short):
             warnings.warn(
@@ -154,10 +154,10 @@ class QuantileMapping(Corrector):
                 stacklevel=3,
             )
         values = flat.variable
-        if "daily_bias" in parameters:
-            bias = parameters.variables["daily_bias"]
+        if "daily_bias" in learned:
+            bias = learned.variables["daily_bias"]
             values = without_daily_bias(values, interval_ends(data, dates), bias)
-        mapped = mapper.apply(values, dates, parameters, periods)
+        mapped = mapper.apply(values, dates, learned, periods)
         return xr.DataArray(unsampled(mapped, data))
 
     def _mapper(self, spec: FieldSpec, name: object, traits: Mapping[str, bool]) -> Mapper:
@@ -171,7 +171,7 @@ class QuantileMapping(Corrector):
         return SmoothMapper(*common, traits["anomalies"] and not by_ratio, traits["monthly"])
 
     def _fitted_mapper(self, name: str) -> Mapper:
-        attrs = self.parameters[name].attrs
+        attrs = self.learned[name].attrs
         spec = FieldSpec.from_record(name, attrs["coverage"])
         return self._mapper(spec, name, attrs.get("traits", {}))
 
@@ -182,7 +182,7 @@ class QuantileMapping(Corrector):
         With ``group="smooth"``, those of an unbounded quantity such as temperature are departures
         from the seasonal cycle that runs through ``simulated_mean`` or ``observed_mean``.
         """
-        return self.parameters
+        return self.learned
 
     @property
     def status(self) -> xr.Dataset:
