@@ -341,6 +341,7 @@ def test_islets_are_covered_by_few_valid_polygons(tmp_path):
         ({"web": "example.org"}, "whole address"),
         ({"feed": "../feed.atom"}, "feed="),
         ({"previous": True}, "expected a folder"),
+        ({"previous": xr.Dataset({"level": 0})}, "holds Dataset; expected a folder"),
         ({"timezone": "Rome"}, "Europe/Rome"),
         ({"sent": "NaT"}, "not a time"),
     ],

@@ -82,7 +82,7 @@ def test_a_gust_rule_sees_the_peak_between_steps_and_its_change_of_name(open_dat
 
 def test_the_manuals_share_of_members(open_data):
     publish_run(open_data, recent_run(), (6, 12), members=20, wind=True, on=["ecmwf"])
-    assert_allclose(run(blocks("sources")[3])["share"], 15 / 20)  # member n has 20 + n m/s
+    assert_allclose(run(blocks("sources")[4])["share"], 15 / 20)  # member n has 20 + n m/s
 
 
 def test_a_copy_with_only_the_wanted_steps_says_how_its_gusts_are_spaced(open_data):

@@ -370,7 +370,7 @@ def test_this_weeks_rain_on_a_catchment(dem, open_data, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     publish_run(dem, recent_run().replace(hour=0), range(0, 169, 6))
     regions("basin.geojson", name="Metauro")
-    daily = run(blocks("sources")[2])["daily"]
+    daily = run(blocks("sources")[3])["daily"]
     assert_allclose(daily.tp.squeeze(), np.diff((24 * np.arange(8)) ** 2 / 36), rtol=0.03)
     assert "Metauro" in Path("rain.csv").read_text()
 
@@ -388,7 +388,7 @@ def test_the_examples_in_the_docstrings(dem, arco, open_data, noaa):
 
 def test_todays_forecast_in_five_lines(dem, open_data):
     publish_run(dem, start := recent_run(), range(0, 97, 6))
-    fine = run_example(0)["fine"].isel(lead_time=0)
+    fine = run_example(1)["fine"].isel(lead_time=0)
     assert fine.init_time == np.datetime64(start)
     whole_cells = xr.Dataset(coords={"lat": [43.25, 43.5], "lon": [12.75, 13.0]})
     assert_allclose(xd.regrid(fine.tp, whole_cells), 1, rtol=0.01)
@@ -404,6 +404,6 @@ def test_the_papers_chain_in_five_lines(dem, data_dir, tmp_path, monkeypatch):
     state = xr.load_dataset(folder / "input.nc").expand_dims("time")
     globe = standins.era5_globe(state, xr.date_range("2023-05-15", "2023-05-20", freq="h"))
     standins.serve_arco(dem, standins.write_arco(globe, tmp_path / "arco", 24), monkeypatch)
-    scores = run_example(1, model=model)["scores"]
+    scores = run_example(2, model=model)["scores"]
     assert scores.sizes["lead_time"] == 16
     assert np.isfinite([scores.t2m_rmse, scores.tp_rmse]).all()

@@ -80,6 +80,11 @@ def test_forecasting_and_the_recipe_for_confirming_weights(unchanging, tiny):
     assert run(docstring("FourCastNet"))["forecast"].sizes["member"] == 2
 
 
+def test_the_sample_that_opens_the_sources():
+    assert all(ax.has_data() for ax in run(blocks("sources")[0])["axes"].flat)
+    plt.close("all")
+
+
 def test_cyclones(unchanging):
     assert abs(follow("cyclones")["tracks"]["lon"] - 90).max() < 3
     assert run(docstring("read_ibtracs"))["best"].sizes["storm"] == 1

@@ -4,10 +4,11 @@ import glob
 import os
 import shutil
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 from xdownscale.alerts.cap_messages import CapMessage
 from xdownscale.errors import InputError, MissingFileError
@@ -73,12 +74,12 @@ def message_files(previous: Paths | None, folder: Path) -> list[Path]:
     files: list[Path] = []
     if previous is None:
         return files
-    for source in (
-        [previous] if isinstance(previous, str) or not isinstance(previous, Iterable) else previous
-    ):
+    one = isinstance(previous, str | Mapping) or not isinstance(previous, Iterable)
+    sources: Any = [previous] if one else previous  # a Dataset must not pass for a list of names
+    for source in sources:
         if not isinstance(source, str | PathLike):
             raise InputError(
-                f"previous= holds {type(source).__name__}; expected a folder or files."
+                f"previous= holds {type(source).__name__}; expected a folder or files of messages."
             )
         path = Path(source).expanduser()
         found = [path] if path.exists() else sorted(map(Path, glob.iglob(str(path))))  # noqa: PTH207
