@@ -4,18 +4,18 @@ Maps are found by a digest of all that they are made from, so those of a terrain
 edited, or of a model that has been fitted since, are never mistaken for the new ones.
 """
 
-import hashlib
 import threading
 from collections.abc import Iterable
 
 import torch
 from torch import Tensor
 
+from xdownscale.models.storage import digest
 from xdownscale.networks.terrain_maps import Maps, TerrainMaps, terrain_features
 from xdownscale.networks.tile import Tile
 
 _MOST_BYTES = 1 << 28
-_KEPT: dict[bytes, Maps] = {}  # in the order of their last use
+_KEPT: dict[str, Maps] = {}  # in the order of their last use
 _LOCK = threading.Lock()
 
 
@@ -25,7 +25,7 @@ class TileMaps:
     def __init__(self, tile: Tile) -> None:
         self.tile = tile
         self._features: tuple[Tensor, Tensor] | None = None
-        self._terrain: bytes | None = None
+        self._terrain: str | None = None
         if tile.height.is_cpu and torch.is_inference_mode_enabled():
             ground = tile.height, tile.water, tile.cell_height, tile.cell_water, tile.cell_relief
             sizes = tile.spacing, tile.ratio, tile.inner
@@ -54,9 +54,5 @@ class TileMaps:
         return network(self.tile, *self._features)
 
 
-def _digest(settings: object, tensors: Iterable[Tensor]) -> bytes:
-    digest = hashlib.sha1(repr(settings).encode())
-    for tensor in tensors:
-        digest.update(repr(tensor.shape).encode())
-        digest.update(tensor.detach().contiguous().numpy().data)
-    return digest.digest()
+def _digest(settings: object, tensors: Iterable[Tensor]) -> str:
+    return digest({f"{i} {settings!r}": x.detach().numpy() for i, x in enumerate(tensors)})

@@ -5,7 +5,8 @@ the coarse cells and gives the weight of each map. Inputs are local differences 
 a warmer or wetter input gives a warmer or wetter output; and the maps vanish on flat ground.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping, Sequence
+from itertools import groupby
 
 import torch
 import torch.nn.functional as F
@@ -66,17 +67,9 @@ class HeatNetwork(nn.Module):
         reduced = cells + self.rate * tile.cell_height  # at sea level, where gaps can be filled
         features, slopes, winds, errors = heat_features(tile, reduced, self.reads_offsets)
         heads = self.weights, self.trust, self.drift, self.cell, self.pools
-
-        def read(sun: Tensor, *features: Tensor) -> Tensor:
-            inputs = with_scales([*(x[None] for x in features), sun.transpose(0, 1)], tile)
-            hidden = self.body(inputs.flatten(0, 2)).unflatten(0, inputs.shape[:3])
-            out = outputs(hidden, *heads)
-            return torch.cat([out, hidden.movedim(-1, 1)], dim=1) if wanted else out
-
-        inputs = [sun, *(soften(x).expand_as(cells) for x in features)]
-        out, trust, blown, doubt, pools, hidden = _near_points(tile, read, inputs).split(
-            [*(x.out_features for x in heads), wanted * HIDDEN], dim=1
-        )
+        out, trust, blown, doubt, pools, hidden = self._read(
+            tile, features, sun, heads, wanted
+        ).split([*(x.out_features for x in heads), wanted * HIDDEN], dim=1)
         fitted = (slopes * (0.3 + trust).unflatten(1, (2, -1))).sum(2)
         # In K per 100 m: from well past the dry adiabat to a very strong inversion.
         lapse = (0.3 * out[:, :1] + fitted[:, :1] - 100 * self.rate).clamp(-1.4, 2.5)
@@ -90,27 +83,45 @@ class HeatNetwork(nn.Module):
         cells = fill(reduced) - self.rate * tile.filled_height + correction
         return cells, weights, pools, hidden.movedim(1, -1)
 
+    def _read(
+        self,
+        tile: Tile,
+        features: list[Tensor],
+        sun: Tensor,
+        heads: Sequence[nn.Linear],
+        hidden: bool,
+    ) -> Tensor:
+        """The heads' outputs (B, outputs, h, w), followed if wanted by the ``hidden`` features.
+
+        They are 0 in the cells from which the spline reaches no point.
+        """
+        height, width = sun.shape[-2:]
+        (top, bottom), (left, right) = (
+            (max(span.start - SPLINE_REACH, 0), min(span.stop + SPLINE_REACH, size))
+            for span, size in zip(tile.inner, (height, width), strict=True)
+        )
+        near = ..., slice(top, bottom), slice(left, right)
+
+        def read(*groups: Tensor) -> Tensor:
+            inputs = with_scales([x.transpose(0, 1) for x in groups], tile)
+            found = self.body(inputs.flatten(0, 2)).unflatten(0, inputs.shape[:3])
+            out = outputs(found, *heads)
+            out = torch.cat([out, found.movedim(-1, 1)], dim=1) if hidden else out
+            return F.pad(out, (left, width - right, top, height - bottom))
+
+        # Those of the terrain alone are worked on once for all the fields.
+        groups = [
+            soften(torch.stack([x[near] for x in run], dim=1)).expand(len(sun), -1, -1, -1)
+            for _, run in groupby(features, len)
+        ]
+        return in_pieces(read, *groups, sun[near], width=2 * HIDDEN * groups[0][0, 0].numel())
+
     def members(self, tile: Tile, maps: Maps, best: Tensor, hidden: Tensor, keys: Keys) -> Sampler:
         """Members (M, B, H, W) round a best guess."""
         size = 0.3 * (_REAL_SPREAD if tile.noisy else 1)
         amplitudes = size * self.spread(hidden).float().movedim(-1, 1).clamp(max=3).exp()
         noise = octave_noise(tile, keys, amplitudes)
         return lazily(lambda x, by, mean: x.mul_(by).add_(mean), noise, maps.spread, best)
-
-
-def _near_points(tile: Tile, read: Callable[..., Tensor], inputs: list[Tensor]) -> Tensor:
-    """``read(*inputs)`` in the cells from which the spline reaches a point, and 0 in the others."""
-    shape = inputs[0].shape[-2:]
-    rows, columns = (
-        range(size)[max(span.start - SPLINE_REACH, 0) : span.stop + SPLINE_REACH]
-        for span, size in zip(tile.inner, shape, strict=True)
-    )
-    margins = columns.start, shape[1] - columns.stop, rows.start, shape[0] - rows.stop
-    return in_pieces(
-        lambda *x: F.pad(read(*x), margins),
-        *(x[..., rows.start : rows.stop, columns.start : columns.stop] for x in inputs),
-        width=2 * HIDDEN * len(rows) * len(columns),
-    )
 
 
 def _with_pools(smooth: Tensor, detail: Tensor, maps: Tensor, *pools: Tensor) -> Tensor:

@@ -79,7 +79,7 @@ def gradients(fields: Tensor) -> Tensor:
 
 def soften(features: Tensor) -> Tensor:
     """Their inverse hyperbolic sine, up to 8 either way. PyTorch's own is slow on a CPU."""
-    values = features.clamp(-8, 8)
+    values = features.clamp_(-8, 8)
     return (values * values).add_(1).sqrt_().add(values).log_()
 
 
@@ -88,8 +88,8 @@ def heat_features(
 ) -> tuple[list[Tensor], Tensor, Tensor, Tensor]:
     """Ridge regressions of temperature on height and water, in windows of three sizes.
 
-    Returns the features; the slopes; how the wind has shifted the pattern from the terrain; and
-    the ways in which a cell's own value may be off.
+    Returns the features (B or 1, h, w); the slopes; how the wind has shifted the pattern from the
+    terrain; and the ways in which a cell's own value may be off.
     """
     known = reduced.isfinite()
     known = (known[:1] if (known == known[:1]).all() else known).float()
@@ -140,7 +140,7 @@ def heat_features(
         above / 2,
         10 * bend,
         5 * bend * above,
-        offset,
+        offset.expand_as(mismatch),
         mismatch,
         real,
         *strength.unbind(1),
