@@ -37,9 +37,7 @@ class TileMaps:
         """The maps by a network. What is later added to them depends on the other arguments."""
         if self._terrain is None:
             return self._drawn(network)
-        key = _digest(
-            (self._terrain, network.directional, settings), (*network.parameters(), *weights)
-        )
+        key = _digest((self._terrain, network.serves, settings), (*network.parameters(), *weights))
         maps = _KEPT.get(key) or self._drawn(network)
         with _LOCK:
             _KEPT.pop(key, None)

@@ -219,13 +219,13 @@ class TerrainDownscaler(Learned):
             if local := self._local_terms(tile, name, cells, hidden):
                 best = (best * (1 + 0.3 * local[0]) + local[1]).relu()
             return best, hidden
-        sun = sun_features(days, spec.statistic, tile.centres)
-        best, hidden = part(tile, maps[kind], cells, tile.tensor(sun), features=wanted)
+        sun = tile.tensor(sun_features(days, spec.statistic, tile.centres))
+        warmth, hidden = part(tile, maps[kind], cells, sun, features=wanted)
         if local := self._local_terms(tile, name, cells, hidden):
-            best = lazily(torch.add, best, local[0] + local[1])
-        return (
-            damped(tile, cells, best, self._damping[kind], part.rate) if tile.noisy else best
-        ), hidden
+            warmth = lazily(torch.add, warmth, local[0] + local[1])
+        if tile.noisy:
+            warmth = damped(tile, cells, warmth, self._damping[kind], part.rate)
+        return warmth, hidden
 
     def _local_terms(
         self, tile: Tile, name: str, cells: Tensor, hidden: Tensor

@@ -92,7 +92,7 @@ class RainNetwork(nn.Module):
         change, weights, gain, lift = out.split([SUBCELLS**2, RAIN_MAPS, 1, 1], dim=1)
         width = SUBCELLS**2 * cells[0].numel()
         parts = in_pieces(_pattern, cells[:, None], peak[:, None], change, gain, lift, width=width)
-        boost = tile.combiner(weights, maps.rain)
+        boost = tile.combiner(weights, maps.weighed)
         return tile.sampler(parts), lambda rows: boost(rows).clamp(-0.9, 2), hidden
 
     def members(

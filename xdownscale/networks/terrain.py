@@ -20,7 +20,7 @@ from xdownscale.networks.pieces import in_pieces
 from xdownscale.networks.rain import RainNetwork
 from xdownscale.networks.stencils import SPLINE_REACH, fill, smooth_subcells
 from xdownscale.networks.terrain_features import RADII, heat_features, soften
-from xdownscale.networks.terrain_maps import LEARNED_MAPS, RAIN_MAPS, Maps, TerrainMaps
+from xdownscale.networks.terrain_maps import LEARNED_MAPS, RAIN_MAPS, Maps, Reader, TerrainMaps
 from xdownscale.networks.tile import Sampler, Tile, lazily
 
 _REAL_SPREAD = 1.19  # less is known of the inside of a real model's cells than of exact means
@@ -56,8 +56,8 @@ class HeatNetwork(nn.Module):
         best = lazily(
             _with_pools,
             tile.sampler(smooth_subcells(cells)),
-            tile.combiner(weights, maps.heat),
-            maps.heat,
+            tile.combiner(weights, maps.weighed),
+            maps.weighed,
             *map(tile.sampler, (3 * pools[:, 0], pools[:, 1], 3 * pools[:, 2], pools[:, 3])),
         )
         return best, hidden
@@ -118,6 +118,7 @@ class HeatNetwork(nn.Module):
 
     def members(self, tile: Tile, maps: Maps, best: Tensor, hidden: Tensor, keys: Keys) -> Sampler:
         """Members (M, B, H, W) round a best guess."""
+        assert maps.spread is not None
         size = 0.3 * (_REAL_SPREAD if tile.noisy else 1)
         amplitudes = size * self.spread(hidden).float().movedim(-1, 1).clamp(max=3).exp()
         noise = octave_noise(tile, keys, amplitudes)
@@ -139,10 +140,10 @@ class SurfaceNetwork(nn.Module):
     """A field near the ground with the lapse rate ``rate``: its own maps, and their weights."""
 
     def __init__(
-        self, rate: float, *, reads_offsets: bool = False, directional: bool = False
+        self, rate: float, *, reads_offsets: bool = False, serves: Reader = "heat"
     ) -> None:
         super().__init__()
-        self.maps = TerrainMaps(directional=directional)
+        self.maps = TerrainMaps(serves)
         self.field = HeatNetwork(rate, reads_offsets=reads_offsets)
 
 
@@ -185,7 +186,7 @@ class TerrainNetwork(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.temperature = SurfaceNetwork(LAPSE_RATE, reads_offsets=True)
-        self.maps, self.rain = TerrainMaps(), RainNetwork()
+        self.maps, self.rain = TerrainMaps("rain"), RainNetwork()
         self.local = nn.ModuleDict()
 
 

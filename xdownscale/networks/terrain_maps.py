@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Literal
 
 import torch
 import torch.nn.functional as F
@@ -20,6 +21,8 @@ REACH = 16  # fine points that a map depends on, each way
 LEARNED_MAPS, RAIN_MAPS = 8, 2
 _FEATURES, _WIDTH, _SLOPES = 18, 40, 4
 
+Reader = Literal["heat", "wind", "rain"]
+
 
 @dataclass
 class Maps:
@@ -27,30 +30,26 @@ class Maps:
 
     Attributes
     ----------
-    heat
+    weighed
         The rise, the coast, the learned maps, and four slopes along which wind shifts a pattern.
+        Rain has only the last of the learned maps.
     spread
-        The factor on members' noise.
+        The factor on members' noise, which rain does not have.
     smoothed
-        Height and water at four smoothings, less the cells' own, if the slopes are wanted.
+        Height and water at four smoothings, less the cells' own, which only wind has.
     steady_rain
         The terrain's factor on steady rain, once the rain network has worked it out.
     """
 
-    heat: Tensor
-    spread: Tensor
-    smoothed: Tensor | None
+    weighed: Tensor
+    spread: Tensor | None = None
+    smoothed: Tensor | None = None
     steady_rain: Tensor | None = None
 
     @property
     def nbytes(self) -> int:
         """The memory that they take, with all that may yet be worked out from them."""
-        return self.spread.nbytes * (len(self.heat) + (2 if self.smoothed is None else 25))
-
-    @property
-    def rain(self) -> Tensor:
-        """The last of the learned maps, which are the ones that rain weighs."""
-        return self.heat[-_SLOPES - RAIN_MAPS : -_SLOPES]
+        return self.weighed[0].nbytes * (len(self.weighed) + (2 if self.smoothed is None else 25))
 
     @cached_property
     def slopes(self) -> Tensor:
@@ -96,12 +95,12 @@ def terrain_features(tile: Tile) -> tuple[Tensor, Tensor]:
 class TerrainMaps(nn.Module):
     """From the terrain round each point to its maps. It has no biases, so flat ground gives 0.
 
-    Only the maps of a ``directional`` quantity have ``slopes``.
+    It gives only the maps that are read by the part that it ``serves``, as they may be kept.
     """
 
-    def __init__(self, *, directional: bool = False) -> None:
+    def __init__(self, serves: Reader) -> None:
         super().__init__()
-        self.directional = directional
+        self.serves = serves
         self.first = nn.Linear(_FEATURES, _WIDTH, bias=False)
         self.second = nn.Linear(_WIDTH, _WIDTH, bias=False)
         self.last = nn.Linear(_WIDTH, LEARNED_MAPS + 1, bias=False)
@@ -132,4 +131,6 @@ class TerrainMaps(nn.Module):
             return torch.cat([rise[None] / 100, features[1:2], learned[:-1], drift, spread])
 
         made = tile.pointwise(maps, features, tile.rise, tile.water, drift, width=2)
-        return Maps(made[:-1], made[-1], smoothed if self.directional else None)
+        if self.serves == "rain":
+            return Maps(made[:-1][-_SLOPES - RAIN_MAPS : -_SLOPES].clone())
+        return Maps(made[:-1], made[-1], smoothed if self.serves == "wind" else None)

@@ -19,7 +19,7 @@ class WindNetwork(SurfaceNetwork):
     """Wind: a factor on the smooth speed and, given a direction, how slopes and coasts turn it."""
 
     def __init__(self) -> None:
-        super().__init__(0.0, directional=True)
+        super().__init__(0.0, serves="wind")
         self.turn = nn.Sequential(*perceptron(22, 32), head(32, 2))
 
     def speed(
