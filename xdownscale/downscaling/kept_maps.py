@@ -14,7 +14,7 @@ from xdownscale.models.storage import digest
 from xdownscale.networks.terrain_maps import Maps, TerrainMaps, terrain_features
 from xdownscale.networks.tile import Tile
 
-_MOST_BYTES = 1 << 28
+_MOST_BYTES, _MOST_MAPS = 1 << 28, 64
 _KEPT: dict[str, Maps] = {}  # in the order of their last use
 _LOCK = threading.Lock()
 
@@ -43,7 +43,7 @@ class TileMaps:
             _KEPT.pop(key, None)
             if maps.nbytes <= _MOST_BYTES:
                 _KEPT[key] = maps
-            while sum(kept.nbytes for kept in _KEPT.values()) > _MOST_BYTES:
+            while len(_KEPT) > _MOST_MAPS or sum(x.nbytes for x in _KEPT.values()) > _MOST_BYTES:
                 del _KEPT[next(iter(_KEPT))]
         return maps
 

@@ -24,7 +24,7 @@ _SIDES = 640, 1536  # fine points along a tile's side: the usual number, and the
 _MEMBERS_SIDE = 1024  # the most for an ensemble, which holds many values for each point
 _CELLS = 256  # the most coarse cells along it
 _VALUES, _CELL_VALUES = 1 << 22, 1 << 18  # of one variable that a CPU works on at a time
-_FIELDS = 16  # that it takes at once on a tile of any size, to fill its vector registers
+_FIELDS = 24  # that it may take at once on a tile of any size, to fill its vector registers
 _GPU_VALUES, _GPU_CELL_VALUES = 1 << 27, 1 << 20
 _KEPT_POINTS = 1 << 21  # of the tiles that are kept from one batch to the next
 
@@ -228,11 +228,8 @@ def conserve_fields(
             nonlocal done
             now, done = slice(done, done + batch.size), done + batch.size
             for name, part in product(batch.values, parts(batch, tile)):
-                yield (
-                    name,
-                    part,
-                    tile.tensor(fields[name][:, now, *tile.points][part]).nan_to_num_(),
-                )
+                given = fields[name][:, now, *tile.points][part]
+                yield name, part, tile.tensor(given).nan_to_num_()
 
         return next_fields
 

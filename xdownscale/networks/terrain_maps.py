@@ -49,7 +49,8 @@ class Maps:
     @property
     def nbytes(self) -> int:
         """The memory that they take, with all that may yet be worked out from them."""
-        return self.weighed[0].nbytes * (len(self.weighed) + (2 if self.smoothed is None else 25))
+        further = 2 if self.smoothed is None else 25
+        return self.weighed.nbytes + further * self.weighed.nbytes // len(self.weighed)
 
     @cached_property
     def slopes(self) -> Tensor:
