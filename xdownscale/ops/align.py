@@ -154,7 +154,8 @@ def match_times(other: xr.DataArray, reference: xr.DataArray) -> xr.DataArray:
             "accumulate('1D'); or, if one is mislabelled, set its cell_methods."
         )
     temporal = {*times.TIME_DIMS, "valid_time", *intervals.interval_names(reference.name)}
-    if axis in other.indexes and other.dims == reference.dims and other.indexes[axis].is_unique:
+    alike = other.dims == tuple(dim for dim in reference.dims if dim in other.dims)
+    if alike and axis in other.indexes and other.indexes[axis].is_unique:
         held_by = [
             {k: v for k, v in x.coords.variables.items() if k in temporal}
             for x in (other, reference)

@@ -58,4 +58,4 @@ def one_value_each(data: xr.DataArray, reference: xr.DataArray, label: str) -> x
             f"{label} for {reference.name!r} also runs along {extra}; expected one value for each "
             f"point and time. Select one, with isel({extra[0]}=0)."
         )
-    return data.squeeze(extra, drop=True)
+    return data.squeeze(extra, drop=True) if extra else data

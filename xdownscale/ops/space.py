@@ -135,4 +135,4 @@ def field_names(data: xr.Dataset) -> list[str]:
 
 def with_terrain(data: xr.Dataset) -> xr.Dataset:
     """``data`` with any elevation as a coordinate, so that it follows each variable to a map."""
-    return data.set_coords({"elevation"} & set(data.data_vars))
+    return data.set_coords("elevation") if "elevation" in data.data_vars else data

@@ -11,13 +11,14 @@ from xdownscale.errors import UnitsError
 from xdownscale.fields import marks, units
 from xdownscale.fields.containers import elementwise, float_type, is_lazy, thinned
 from xdownscale.fields.quantities import Quantity
+from xdownscale.fields.slabs import Slab, for_each_slab
 from xdownscale.fields.spec import CALIBRATED, ESTIMATE, HEIGHT_ADJUSTED, INFERRED_DIFFERENCE_ATTRS
 from xdownscale.fields.times import TIME_DIMS
 from xdownscale.ops.differences import is_code, must_be_difference
 
 _PACKING_NOISE = 0.5  # mm: less rain than zero by this much is rounding, more is a code
 _HOURS_RAIN = 1000  # mm, growing as the root of the time: over twice each world record
-_RUN = 1 << 17
+_SAMPLE_POINTS, _SLAB_VALUES = 1 << 17, 1 << 19
 _KEPT = ("grid_mapping", "cell_methods", "comment", "history", "coarsened_by", "coarsened_step")
 _Rules = tuple[str, Any, Quantity, tuple[float, float], bool]  # as require_plausible takes them
 _MARKS = (CALIBRATED, ESTIMATE, HEIGHT_ADJUSTED)
@@ -125,21 +126,24 @@ def _checked_later(values: xr.Variable, rules: _Rules) -> Any:
 
 def _first_fields(values: xr.Variable) -> xr.Variable:
     first = {dim: slice(2) for dim in values.dims if dim in (*TIME_DIMS, "member")}
-    return thinned(values.isel(first), None, _RUN).compute()
+    return thinned(values.isel(first), None, _SAMPLE_POINTS).compute()
 
 
 def _extremes(values: Array) -> tuple[Any, Any]:
-    """The least and the greatest value, found run by run so that memory is read once."""
+    """The least and the greatest value, found slab by slab so that memory is read once."""
     values = np.asarray(values)
     if not values.size:
         return np.nan, np.nan
-    runs = (
-        np.array_split(values.ravel("K"), values.size // _RUN + 1)
-        if values.flags.forc
-        else [values]
-    )
-    found = np.array([(np.fmin.reduce(run, None), np.fmax.reduce(run, None)) for run in runs])
-    return np.fmin.reduce(found[:, 0]), np.fmax.reduce(found[:, 1])
+    values = values.ravel("K") if values.flags.forc else values
+
+    def in_one(slab: Slab) -> tuple[Any, Any]:
+        part = values[slab]
+        if np.isnan(least := part.min()):  # fmin and fmax pass over gaps, but are the slower
+            return np.fmin.reduce(part, None), np.fmax.reduce(part, None)
+        return least, part.max()
+
+    least, most = zip(*for_each_slab(in_one, values.shape, _SLAB_VALUES), strict=True)
+    return np.fmin.reduce(least), np.fmax.reduce(most)
 
 
 def require_plausible(

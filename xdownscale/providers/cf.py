@@ -139,6 +139,9 @@ def _by_cell_methods(data: xr.Dataset) -> xr.Dataset:
     greatest hourly rate of a day keeps that of rain.
     """
     clocks = "|".join(["time", *(re.escape(str(key).lower()) for key in dated_dimensions(data))])
+    labels = (field.attrs.keys() for field in data.data_vars.variables.values())
+    if all(keys.isdisjoint(("cell_methods", "long_name")) for keys in labels):
+        return data
     data = data.copy()
     names: dict[Hashable, str] = {}
     for name, field in data.data_vars.variables.items():

@@ -10,6 +10,7 @@ from xdownscale._support import Array
 from xdownscale.errors import InputError
 from xdownscale.fields.containers import as_dataset
 from xdownscale.fields.intervals import interval_names
+from xdownscale.ops.crop import as_slice
 from xdownscale.verification import statistics as st
 from xdownscale.verification.scores import Definition
 
@@ -62,7 +63,7 @@ def as_members(forecast: xr.DataArray) -> tuple[xr.DataArray, Array | None]:
     labels = [k for k, v in forecast.coords.items() if k == "member" or "quantile" in (k, *v.dims)]
     forecast, order = forecast.drop_vars(labels), levels.argsort()
     if "quantile" in forecast.dims:
-        forecast = forecast.isel(quantile=order).rename(quantile="member")
+        forecast = forecast.isel(quantile=as_slice(order)).rename(quantile="member")
     # By way of text, so that a level of 0.9 in float32 is 0.9.
     return forecast, levels[order].astype(str).astype(np.float64)
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial, reduce
 from itertools import product
 from typing import Any
 
@@ -106,15 +106,17 @@ class Fields:
         forecasts = list(map(function, self.forecasts))
         return Fields(forecasts, function(self.truth), climatology, self.weights)
 
-    def valid(self) -> Array:
-        """Where every array, and every member, has a value."""
-        valid = np.isfinite(self.truth)
-        for members in self.forecasts:
-            finite = np.isfinite(members)
-            valid &= finite[:, 0] if members.shape[1] == 1 else finite.all(axis=1)
-        if self.climatology is not None:
-            valid &= np.isfinite(self.climatology)
-        return valid
+    def valid(self) -> Array | None:
+        """Where every array, and every member, has a value; None if that is everywhere."""
+        others = [x[:, None] for x in (self.truth, self.climatology) if x is not None]
+        finite = [np.isfinite(x) for x in (*others, *self.forecasts) if _may_have_gaps(x)]
+        each = [x[:, 0] if x.shape[1] == 1 else x.all(axis=1) for x in finite]
+        return reduce(np.logical_and, each) if each else None
+
+
+def _may_have_gaps(values: Array) -> bool:
+    """Whether the squares fail to add up, which shows a gap far sooner than ``isfinite`` does."""
+    return not np.isfinite(np.vecdot(values, values).sum())
 
 
 def summarise(fields: Fields, groups: Array, count: int, plan: Plan) -> Array:
@@ -159,6 +161,7 @@ class _Walk:
             order = np.argsort(groups, kind="stable")
             self.grouped = np.split(order, np.flatnonzero(np.diff(groups[order])) + 1)
         self.samples = 2 * BLOCK // max(2, *(members.shape[-3] for members in fields.forecasts))
+        self._complete = lru_cache(4)(lambda shape, reducer: Mask(np.ones(shape, bool), reducer))
 
     def tasks(self) -> Iterator[Summation]:
         for extent in self.plan.extents:
@@ -188,7 +191,8 @@ class _Walk:
         return extent, cases, tile if self.by_cell else _ALL, sums
 
     def _blocks(self, part: Fields, reducer: Reducer) -> Iterator[Block]:
-        mask, settings = Mask(part.valid(), reducer), self.plan.settings
+        valid, settings = part.valid(), self.plan.settings
+        mask = self._complete(part.truth.shape, reducer) if valid is None else Mask(valid, reducer)
         for number, members in enumerate(part.forecasts):
             levels = settings.levels.get(number)
             yield Block(
