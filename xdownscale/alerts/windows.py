@@ -77,7 +77,7 @@ class RollingWindows:
         position, data = values.get_axis_num(self.axis), values.data
         width = (self.last - self.first).max() + 1
 
-        def apply(block: Array, runs: Sequence[_Run]) -> Array:
+        def apply(block: Array, runs: Sequence[_WindowRun]) -> Array:
             block = np.moveaxis(block, position, 0)
             return np.moveaxis(_in_slabs(kernel, block, runs, layers), 0, position)
 
@@ -100,18 +100,18 @@ class RollingWindows:
         meta = np.empty((0,) * data.ndim, data.dtype)
         return xr.Variable(values.dims, data.map_blocks(apply_to_chunk, chunks=chunks, meta=meta))
 
-    def _runs(self, length: int) -> list["_Run"]:
+    def _runs(self, length: int) -> list["_WindowRun"]:
         """The windows, grouped by the stretch of so many steps in which they end."""
         groups, runs = np.maximum.accumulate(self.last) // length, []
         for start, stop in pairwise([0, *(np.flatnonzero(np.diff(groups)) + 1), groups.size]):
             first, last = self.first[start:stop], self.last[start:stop]
             steps = slice(int(first.min()), int(last.max()) + 1)
             own = RollingWindows(self.axis, first - steps.start, last - steps.start)
-            runs.append(_Run(own, steps, slice(start, stop)))
+            runs.append(_WindowRun(own, steps, slice(start, stop)))
         return runs
 
 
-class _Run(NamedTuple):
+class _WindowRun(NamedTuple):
     """Some ``windows`` counted from the first of the ``steps`` they hold, and which they are."""
 
     windows: RollingWindows
@@ -119,7 +119,7 @@ class _Run(NamedTuple):
     outputs: slice
 
 
-def _in_slabs(kernel: Kernel, values: Array, runs: Sequence[_Run], layers: int) -> Array:
+def _in_slabs(kernel: Kernel, values: Array, runs: Sequence[_WindowRun], layers: int) -> Array:
     """Apply a kernel to a few points at a time. ``values`` begins where the first run does."""
     if len(runs) == 1 and runs[0].windows.single:  # the kernel may have nothing to copy
         return kernel(values[: runs[0].steps.stop - runs[0].steps.start], *runs[0])
@@ -127,7 +127,7 @@ def _in_slabs(kernel: Kernel, values: Array, runs: Sequence[_Run], layers: int) 
     # A layer that no slab needs is never written to, and so takes no memory.
     result = np.empty((layers, sum(sizes), *values.shape[2:]), values.dtype).swapaxes(0, 1)
 
-    def fill(run: _Run, block: Array, out: Array, slab: Slab) -> tuple[Array, int]:
+    def fill(run: _WindowRun, block: Array, out: Array, slab: Slab) -> tuple[Array, int]:
         found = kernel(block[slab], *run)
         out[slab][:, : found.shape[1]] = found
         return out[slab], found.shape[1]

@@ -15,6 +15,7 @@ from xdownscale.errors import InputError
 from xdownscale.fields import times
 from xdownscale.fields.containers import as_dataset
 from xdownscale.fields.conventions import add_cf_metadata
+from xdownscale.fields.threads import in_threads
 from xdownscale.fields.units import value_in
 from xdownscale.grids import sphere
 from xdownscale.grids.sphere import continuous, distance
@@ -92,8 +93,8 @@ def track_cyclones(
     with progress_bar(weather.size, "tracking", unit="field") as bar:
         for case in weather.cases():
             lows = []
-            for fields in case.fields:
-                lows.append(finder(fields))
+            for seen in in_threads(finder, case.fields, len(case.clock) * weather.grid.size):
+                lows.append(seen)
                 bar.update()
             follower = Follower(lows, case.clock, weather.grid.spacing)
             if known is None:

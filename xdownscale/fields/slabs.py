@@ -38,3 +38,13 @@ def in_slab(array: Any, slab: Slab) -> Any:
         return array
     cuts = zip(array.shape, slab[-array.ndim :], strict=True)
     return array[*(cut if length > 1 else slice(None) for length, cut in cuts)]
+
+
+def keep_freed_memory() -> None:
+    """Let the temporary arrays of one slab or field take the place of the last one's.
+
+    glibc keeps freed memory only up to twice the largest array of under 32 MiB that was freed so
+    far. Where all arrays are far larger or far smaller, page faults double the time of a loop.
+    This array is never touched, and so takes no memory.
+    """
+    np.empty(30 << 20, np.uint8)

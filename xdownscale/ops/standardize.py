@@ -18,6 +18,7 @@ from xdownscale.fields.intervals import (
     stated_statistic,
 )
 from xdownscale.fields.quantities import QUANTITIES, extremes_of, quantity_named, quantity_of
+from xdownscale.fields.slabs import keep_freed_memory
 from xdownscale.fields.spec import CALIBRATED
 from xdownscale.fields.times import Duration
 from xdownscale.fields.timing import Offsets, Timing, read_accumulation, time_bounds
@@ -118,6 +119,7 @@ def standard_dataset(
     A verb that is right for ``future - past`` whatever its values, as a mean over an area is,
     passes ``differences="any"``.
     """
+    keep_freed_memory()
     dataset, names = as_dataset(data), names or {}
     if names:
         variables.check_names([dataset], names)

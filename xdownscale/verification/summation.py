@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from xdownscale._support import Array
+from xdownscale.fields.slabs import keep_freed_memory
 from xdownscale.fields.threads import in_threads
 from xdownscale.verification.blocks import Block, Mask, Settings
 from xdownscale.verification.reducers import OverCases, Reducer, reducer_for
@@ -125,9 +126,7 @@ def summarise(fields: Fields, groups: Array, count: int, plan: Plan) -> Array:
     ``groups`` gives the group of each case, in flat order. The blocks are added in a fixed order,
     so the sums do not depend on the number of threads.
     """
-    # glibc keeps freed memory up to twice the largest array freed so far. Without this one, which
-    # is never touched, it can hand each block's arrays back and take twice the time in page faults.
-    np.empty(min(48 * BLOCK, fields.forecasts[0].nbytes), np.uint8)
+    keep_freed_memory()  # a dask worker has not been through a verb's entry
     result = np.zeros((plan.size, count, *fields.places))
     tasks, values = _Walk(fields, groups, plan).tasks(), fields.forecasts[0].size
     for extent, cases, place, sums in in_threads(_run, tasks, values):
