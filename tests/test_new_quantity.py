@@ -54,3 +54,8 @@ def test_it_is_downscaled_corrected_verified_and_warned_of():
     warnings = xd.warn(xd.correct(fine, model), rule)
     assert warnings["hazard"].item() == "smog"
     assert warnings["highest_level"].squeeze().values.tolist() == [[1, 1], [1, 3]]
+
+
+def test_a_misspelt_statistic_is_refused():
+    with pytest.raises(xd.errors.InputError, match="maximum"):
+        xd.register_quantity(xd.Quantity("peak", "1", "", "peak", statistic="max"))

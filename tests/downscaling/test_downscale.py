@@ -237,7 +237,24 @@ def test_resolution_averages_the_terrain_first(coarse, fine):
 def test_region_masks_last(coarse, fine):
     basin = shapely.Point(9.8, 45).buffer(0.3)
     whole = xd.downscale(coarse, fine["elevation"])
-    same(xd.downscale(coarse, fine["elevation"], region=basin), xd.crop(whole, basin))
+    part = xd.downscale(coarse, fine["elevation"], region=basin)
+    same(xd.crop(part, basin), xd.crop(whole, basin))
+
+
+@pytest.mark.parametrize("radius", [0.3, 0.05, 0.004])
+def test_a_shape_keeps_its_rim_for_averages_and_warnings(coarse, fine, radius):
+    basins = {"basin": shapely.Point(9.8, 45).buffer(radius)}
+    whole, part = (
+        xd.downscale(coarse, fine["elevation"], model="lapse-rate", region=region)
+        for region in (None, basins)
+    )
+    lon, lat = np.meshgrid(part["lon"], part["lat"])
+    half = abs(lon[0, 1] - lon[0, 0]) / 2
+    cells = shapely.box(lon - half, lat - half, lon + half, lat + half)
+    inside = shapely.area(shapely.intersection(cells, basins["basin"]))
+    assert inside.sum() == pytest.approx(basins["basin"].area)
+    assert (part["t2m"].notnull() == (inside > 0)).all()
+    assert_allclose(xd.aggregate(part, basins)["tp"], xd.aggregate(whole, basins)["tp"], rtol=1e-5)
 
 
 @pytest.mark.parametrize("layout", ["plain", "flipped", "transposed", "turned"])

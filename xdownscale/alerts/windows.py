@@ -65,7 +65,8 @@ class RollingWindows:
         keys, index = np.unique(keys, return_inverse=True)
         width, first = np.divmod(keys, steps)
         early, late = np.split(index, [widths.size])
-        return RollingWindows(self.axis, first, first + width), *map(as_slice, (early, late, wide))
+        halves = RollingWindows(self.axis, first, first + width)
+        return halves, as_slice(early), as_slice(late), as_slice(wide)
 
     def map(self, kernel: Kernel, values: xr.Variable, layers: int) -> xr.Variable:
         """Make one value for each window; lazily, with one task for each chunk.

@@ -53,7 +53,7 @@ from xdownscale.models.members import ensemble_seed, ensemble_words, member_coor
 from xdownscale.models.registry import resolve
 from xdownscale.ops.channels import Channels
 from xdownscale.ops.coarsen import coarsened_by
-from xdownscale.ops.crop import cut, mask, window
+from xdownscale.ops.crop import under, window
 from xdownscale.ops.remapping import names_on_grid, on_points
 from xdownscale.ops.standardize import standard_dataset
 
@@ -101,7 +101,8 @@ def downscale(
         A finer step in time, such as ``"1h"``. Temperature follows the sun between the data's
         instants. Rain keeps each total, and members vary within it.
     region
-        What to keep of the result, as for :func:`crop`. The terrain outside it is still used.
+        What to keep of the result, as for :func:`crop`, but a shape keeps every cell that it
+        touches. The terrain outside it is still used.
     at
         Stations inside the terrain, with their own ``elevation``, to give values at.
     land
@@ -179,8 +180,7 @@ def downscale(
     rest = dataset if members is None else _with_new_members(dataset, source, members)
     result = drop_unused_intervals(on_points(rest, source, fields, kept.points, kept.grid))
     if area is not None:
-        result = cut(result, area)
-        result = result if area.outline is None else mask(result, area)
+        result = under(result, area)
     words = f"downscale with {downscaler.describe()}{ensemble_words(members, seed)}"
     if step is not None:
         result, words = in_steps(result, step, seed), f"{words}, to steps of {step}"

@@ -11,7 +11,7 @@ from dataclasses import KW_ONLY, dataclass
 from functools import lru_cache
 from typing import Any, Literal
 
-from xdownscale.errors import InputError
+from xdownscale.errors import InputError, choices
 from xdownscale.fields.atmosphere import LAPSE_RATE
 
 UNBOUNDED, NOT_NEGATIVE = (-math.inf, math.inf), (0.0, math.inf)
@@ -253,6 +253,10 @@ def register_quantity(quantity: Quantity) -> None:
     >>> import xdownscale as xd
     >>> xd.register_quantity(xd.Quantity("melt", "mm", "", "snow melt", statistic="sum"))
     """
+    if quantity.statistic not in (None, *(known := ("sum", "mean", "minimum", "maximum"))):
+        raise InputError(
+            f"Unknown statistic={quantity.statistic!r}. {choices(quantity.statistic, known)}"
+        )
     keys = [(name, quantity.on_levels) for name in (quantity.name, *quantity.aliases.split())]
     keys = [(name.lower(), on_levels) for name, on_levels in keys]
     if taken := [key[0] for key in keys if _BY_NAME.get(key, quantity.name) != quantity.name]:

@@ -12,6 +12,7 @@ from xdownscale.fields.containers import Data, as_dataset, like_input
 from xdownscale.fields.conventions import without_packing
 from xdownscale.grids.grid import Grid, find_coordinate, owner
 from xdownscale.grids.regions import Region
+from xdownscale.grids.shares import region_footprints
 
 
 def crop(data: Data, region: Any) -> Data:
@@ -42,7 +43,7 @@ def crop(data: Data, region: Any) -> Data:
     """
     area = Region.of(region)
     result = without_packing(cut(as_dataset(data), area))
-    return like_input(result if area.outline is None else mask(result, area), data)
+    return like_input(result if area.outline is None else _mask(result, area), data)
 
 
 def cut(data: xr.Dataset, region: Region, *, margin: int = 0) -> xr.Dataset:
@@ -129,14 +130,33 @@ def as_slice(index: Array) -> slice | Array:
     return index
 
 
-def mask(data: xr.Dataset, region: Region) -> xr.Dataset:
+def under(data: xr.Dataset, region: Region) -> xr.Dataset:
+    """As :func:`crop`, but with every cell that a shape touches, as a mean over it needs."""
+    if region.outline is None:
+        return cut(data, region)
+    if not Grid.of(data).has_cells:
+        return _mask(cut(data, region), region)
+    data = cut(data, region, margin=1)
+    grid = Grid.of(data)
+    touched = np.zeros(grid.shape, bool)
+    touched.flat[region_footprints(grid, {"": region})[""].cells] = True
+    runs = [_with_margin(touched.any(axis), 0) for axis in (1, 0)]
+    # A single row or column would not show how large its cells are.
+    picks = {d: as_slice(run) for d, run in zip(grid.dims, runs, strict=True) if run.size > 1}
+    return _only(data, xr.Variable(grid.dims, touched)).isel(picks)
+
+
+def _mask(data: xr.Dataset, region: Region) -> xr.Dataset:
     """Make the values outside a region missing."""
     grid = Grid.of(data)
-    inside = xr.Variable(grid.dims, region.contains(grid))
+    return _only(data, xr.Variable(grid.dims, region.contains(grid)))
+
+
+def _only(data: xr.Dataset, inside: xr.Variable) -> xr.Dataset:
     fields = {
         name: data.variables[name].where(inside)
         for name, array in data.data_vars.items()
-        if set(grid.dims) <= set(array.dims) and array.dtype.kind in "iufb"
+        if set(inside.dims) <= set(array.dims) and array.dtype.kind in "iufb"
     }
     for name, field in fields.items():
         original = data.variables[name]
