@@ -142,6 +142,61 @@ def india(pairs: list[Pair], folder: Path) -> None:
     print(value["tp_economic_value"].squeeze(drop=True).to_pandas().round(3))
 
 
+def heavy_rain(pairs: list[Pair], folder: Path) -> None:
+    """India's heaviest forecasts with the shipped model, in the training and the test period."""
+    pair = on_its_points(next(pair for pair in pairs if pair.title == "India"))
+    for title, period in (("training", pair.training()), ("test", pair.test())):
+        print(f"{title} period")
+        after_heavy_forecasts(period, xd.Calibration())
+
+
+def after_heavy_forecasts(pair: Pair, model: xd.Calibration) -> None:
+    """Print where the truth lay among the members, in cases that the forecast alone picks."""
+    raw, truth = pair.forecast["tp"], pair.truth()
+    drawn = xd.calibrate(pair.forecast, model, members=LEVELS.size, seed=0)["tp"]
+    cells = [x.where(raw.notnull() & truth.notnull()) for x in (raw, truth, drawn)]
+    around = np.sqrt(raw).rolling(lat=5, lon=5, center=True, min_periods=1).mean() ** 2
+    boxes = [x.coarsen(lat=4, lon=4, boundary="trim") for x in cells]
+    boxes = [x.mean().where(x.count() >= 4) for x in boxes]
+    forms = {
+        "cells, 40 mm": (cells, cells[0] >= 40),
+        "cells, 81 mm, widespread": (cells, (cells[0] >= 81) & (around > 0.81 * raw)),
+        "1-degree boxes, 40 mm": (boxes, boxes[0] >= 40),
+    }
+    totals = [x.rolling(lead_time=2).sum() for x in boxes]
+    forms["boxes over two days, 80 mm"] = (totals, totals[0] >= 80)
+    runs = raw["init_time"].values
+    dates = (runs - runs[0]) // np.timedelta64(1, "D")
+    for title, (arrays, chosen) in forms.items():
+        forecast, observed, members, picked = map(cases, (*arrays, chosen))
+        for first, last in ((1, 1), (2, 2), (1, 2), (3, 7)):
+            run, lead, point, _ = np.nonzero(picked[:, first - 1 : last])
+            if first == 1 and arrays is totals:
+                continue
+            index, day = (run, lead + first - 1, point), dates[run] + lead
+            x, y, z = forecast[index], observed[index], members[index]
+            median, high = np.quantile(z, [0.5, 0.9], axis=-1, keepdims=True)
+            print(
+                f"  {title}, days {first}-{last}: {x.size} cases on {np.unique(day).size} dates; "
+                f"over the forecast, observed {np.median(y / x):.2f} and calibrated "
+                f"{np.median(median / x):.2f}; above the median {share(y > median, day)} and the "
+                f"90th percentile {share(y > high, day)}; CRPS {crps(z, y[:, 0]).mean():.1f}"
+            )
+    members, observed = cases(drawn), cases(truth)[..., 0]
+    for threshold in (60, 100):
+        rows = binned(members, observed, threshold, least=30)
+        print(f"  {threshold} mm:", ", ".join("{:.3f} -> {:.3f} ({})".format(*r) for r in rows))
+
+
+def share(events: Array, days: Array) -> str:
+    """How often something happened, with a 95% interval from resampling whole days."""
+    groups = np.unique(days, return_inverse=True)[1]
+    hits, counts = np.bincount(groups, events.ravel()), np.bincount(groups)
+    picks = np.random.default_rng(0).integers(counts.size, size=(1000, counts.size))
+    low, high = np.quantile(hits[picks].sum(1) / counts[picks].sum(1), [0.025, 0.975])
+    return f"{events.mean():.2f} ({low:.2f}-{high:.2f})"
+
+
 def reliability(pairs: list[Pair], folder: Path) -> None:
     """Draws how often the shipped model's chances came true, as reliability.png."""
     import matplotlib.pyplot as plt
@@ -313,7 +368,17 @@ def between(pairs: list[Pair], folder: Path) -> None:
 
 SECTIONS: dict[str, Callable[[list[Pair], Path], None]] = {
     section.__name__: section
-    for section in (no_archive, shipped, india, reliability, chances, archive, daily, between)
+    for section in (
+        no_archive,
+        shipped,
+        india,
+        heavy_rain,
+        reliability,
+        chances,
+        archive,
+        daily,
+        between,
+    )
 }
 
 
