@@ -44,13 +44,16 @@ RAIN = {
     "intercept": {"always": -0.7, "lead": 0, "ensemble": 0, "ensemble x lead": 0},
     "onset": dict.fromkeys(["always", "lead", "ensemble x lead", "tropics", "tropics x lead"], 0),
     "slope": {key: 0 for key in CIRCUMSTANCES if key not in ("warmth", "height")},
-    "near": {"always": 0.3, "lead": 0},
-    "wide": {"always": 0.2, "lead": 0},
+    "near": {"always": 0.5, "lead": -0.5, "tropics": 0.5, "tropics x lead": -0.5},
+    "wide": {"always": 0.35, "lead": 0.65, "tropics": -0.35, "tropics x lead": 0.35},
     "floor": {"always": -2, "window": 0.5, "ensemble": 0, "warmth": 0},
     "growth": {"always": -0.5, "window": 0.5, "ensemble": 0, "warmth": 0},
     "amount": {"always": -3.5, "lead": 0, "ensemble": 0, "window": 0, "tropics": 0, "warmth": 0},
     "spread": {"always": -1.5},
 }
+#: The terms that keep those values. The wide box takes over as the lead grows; in the tropics it
+#: starts with no weight, or it would dilute a storm. A fit gives the cell itself a negative weight.
+HELD = ("near", "wide")
 #: The terms, whether the model is censored, the days to half the growth, and its power.
 DESIGNS = {
     "t2m": (TEMPERATURE, False, 10, 2.5),
@@ -63,6 +66,9 @@ DESIGNS = {
 BORROWED = {"d2m": "t2m", "gust": "si10"}
 #: The weight of a source against the others' 1: it has two days of weather.
 WEIGHTS = {"GFS": 0.4}
+#: So many further samples are drawn from a source's first days, on which warnings rest. India's is
+#: the only grid with heavy rain, and its later days and other `variants` would flatten the slope.
+EARLY_SAMPLES = {"India": 5}
 #: About the share of the errors' variance that the terrain network's own members have.
 SUB_GRID = {"t2m": 0.25, "tp": 0.15}
 
@@ -93,8 +99,11 @@ class Matched:
         summary = model.summarise(members, places, spread[0][:, 0] if spread else None)
         return cls(summary, inputs.steps, places, truth[:, 0])
 
-    def sample(self, model: ErrorModel) -> dict[str, np.ndarray]:
-        """Some of the cases that have both values, with all that the model is told of them."""
+    def sample(self, model: ErrorModel, early: int = 0) -> dict[str, np.ndarray]:
+        """Some of the cases that have both values, with all that the model is told of them.
+
+        With ``early``, that many times as many are drawn, mostly from the shortest leads.
+        """
         summary = self.summary
         columns = model.circumstances(summary, self.steps, self.places)
         near, wide = summary.surroundings or (np.float32(0),) * 2
@@ -104,7 +113,10 @@ class Matched:
         chances = np.ones(known.size)
         if self.steps.window.any():  # heavy rain is rare, and is what warnings are about
             chances += model.restore(summary.mean.flat[known]) / 5
-        picked = np.random.default_rng(0).choice(known, CASES_PER_SET, p=chances / chances.sum())
+        if early:
+            chances /= np.square(1 + self.steps.lead_days[known // self.truth.shape[1]])
+        size = CASES_PER_SET * max(early, 1)
+        picked = np.random.default_rng(0).choice(known, size, p=chances / chances.sum())
         return {k: np.broadcast_to(v, self.truth.shape).flat[picked] for k, v in columns.items()}
 
     def normal_scores(self, model: ErrorModel) -> tuple[np.ndarray, float]:
@@ -139,14 +151,17 @@ def variants(pair: Pair, model: ErrorModel) -> Iterator[Matched]:
 
 
 def fit_coefficients(model: ErrorModel, free: np.ndarray, pairs: list[Pair]) -> np.ndarray:
-    """Minimise the log score and the CRPS together, with each source counting alike."""
+    """Minimise the log score and the CRPS together, over samples of each source."""
     parts = []
     for pair in pairs:
-        samples = [matched.sample(model) for matched in variants(pair, model)]
-        siblings = sum(other.source == pair.source for other in pairs) * len(samples)
+        forms = list(variants(pair, model))
+        siblings = sum(other.source == pair.source for other in pairs) * len(forms)
+        samples = [matched.sample(model) for matched in forms]
+        if pair.source in EARLY_SAMPLES:
+            samples.append(forms[0].sample(model, EARLY_SAMPLES[pair.source]))
         for part in samples:
             size, error = part["truth"].size, np.abs(model.restore(part["mean"]) - part["truth"])
-            part["weight"] = np.full(size, WEIGHTS.get(pair.source, 1) / siblings / size)
+            part["weight"] = np.full(size, WEIGHTS.get(pair.source, 1) / siblings / CASES_PER_SET)
             part["error"] = np.full(size, error.mean())
             parts.append(part)
     data = {key: torch.tensor(np.concatenate([p[key] for p in parts])).float() for key in parts[0]}
@@ -245,7 +260,8 @@ def train(pairs: list[Pair]) -> dict[str, ErrorModel]:
         )
         model = models[BORROWED[family]] if family in BORROWED else start
         if own := [pair for pair in pairs if quantity_named(pair.name).family == family]:
-            model = replace(model, coefficients=fit_coefficients(model, np.isfinite(table), own))
+            free = np.isfinite(table) & ~np.isin(TERMS, HELD)[:, None]
+            model = replace(model, coefficients=fit_coefficients(model, free, own))
             model = replace(model, shares=fit_shares(model, own, model.shares))
         models[family] = replace(model, sub_grid=SUB_GRID.get(family, 0.0))
         if family in BORROWED:

@@ -189,3 +189,16 @@ def test_what_is_no_forecast_or_has_no_model_is_refused():
         xd.calibrate(on_grid(2, u100=3.0))
     with pytest.raises(xd.errors.TooLargeError):
         xd.calibrate(on_grid(t2m=290.0), members=10**9)
+
+
+@pytest.mark.parametrize("latitude", [10, 50])
+@pytest.mark.parametrize("lead", [1, 15])
+def test_more_rain_in_one_cell_is_never_less_in_its_members(latitude, lead):
+    means = []
+    for amount in (20.0, 100.0):
+        values = np.full((17, 17), 20.0)
+        values[8, 8] = amount
+        run = on_grid(17, (lead,), tp=values)
+        members = xd.calibrate(run.assign_coords(lat=run["lat"] - 44 + latitude), seed=0)["tp"]
+        means.append(float(members.isel(lat=8, lon=8).mean()))
+    assert means[1] > means[0]
