@@ -106,6 +106,7 @@ def standard_dataset(
     *,
     only: tuple[str, ...] | None = None,
     differences: Differences = "stated",
+    owed: values.OwedChecks | None = None,
     names: Mapping[str, str] | None = None,
     units: Mapping[str, str] | str | None = None,
     accumulation: Duration | None = None,
@@ -117,7 +118,8 @@ def standard_dataset(
     """:func:`standardize`, always as a Dataset. Quantities not in ``only`` are never read.
 
     A verb that is right for ``future - past`` whatever its values, as a mean over an area is,
-    passes ``differences="any"``.
+    passes ``differences="any"``. One that is to read large arrays only once passes an empty
+    ``owed``, and must then make the checks of range that it finds there.
     """
     keep_freed_memory()
     dataset, names = as_dataset(data), names or {}
@@ -131,6 +133,7 @@ def standard_dataset(
         stated_units(units, found, dataset.data_vars),
         only=only,
         differences=differences,
+        owed=owed,
         accumulation=accumulation,
         day_start=day_start,
         missing=missing,
@@ -147,6 +150,7 @@ def standard_values(
     day_start: Duration | float | None,
     missing: float | Sequence[float] | None,
     differences: Differences = "own",
+    owed: values.OwedChecks | None = None,
 ) -> xr.Dataset:
     """The second half of the standard form: the ``found`` quantities, with their intervals."""
     if accumulation is not None:
@@ -178,7 +182,9 @@ def standard_values(
             if name == "elevation":
                 variable = static_heights(variable, dataset)
             label = originals[name]
-            variable, interval = _standard(name, label, variable, reader, accumulation, differences)
+            variable, interval = _standard(
+                name, label, variable, reader, accumulation, differences, owed
+            )
             (converted if key in fields else coords)[key] = variable
         else:
             interval = _pass_through(name, variable, reader)
@@ -264,6 +270,7 @@ def _standard(
     reader: IntervalReader | None,
     accumulation: Duration | None,
     differences: Differences,
+    owed: values.OwedChecks | None,
 ) -> tuple[xr.Variable, Offsets | None]:
     """One quantity in its standard units, with its interval unless it needs none."""
     quantity, attrs = quantity_named(name), variable.attrs
@@ -290,6 +297,7 @@ def _standard(
         seconds=seconds,
         difference=difference,
         may_differ=not offset and may_be_difference(variable, quantity, differences),
+        owed=owed if name in QUANTITIES and name != "elevation" else None,
     )
     if method == "point" or name == "elevation":
         result.attrs.pop("cell_methods", None)

@@ -1,6 +1,6 @@
 """Converts values to their standard units, and refuses the implausible ones."""
 
-from functools import partial
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from xdownscale.errors import UnitsError
 from xdownscale.fields import marks, units
 from xdownscale.fields.containers import elementwise, float_type, is_lazy, thinned
 from xdownscale.fields.quantities import Quantity
-from xdownscale.fields.slabs import Slab, for_each_slab
+from xdownscale.fields.slabs import for_each_slab
 from xdownscale.fields.spec import CALIBRATED, ESTIMATE, HEIGHT_ADJUSTED, INFERRED_DIFFERENCE_ATTRS
 from xdownscale.fields.times import TIME_DIMS
 from xdownscale.ops.differences import is_code, must_be_difference
@@ -20,7 +20,6 @@ _PACKING_NOISE = 0.5  # mm: less rain than zero by this much is rounding, more i
 _HOURS_RAIN = 1000  # mm, growing as the root of the time: over twice each world record
 _SAMPLE_POINTS, _SLAB_VALUES = 1 << 17, 1 << 19
 _KEPT = ("grid_mapping", "cell_methods", "comment", "history", "coarsened_by", "coarsened_step")
-_Rules = tuple[str, Any, Quantity, tuple[float, float], bool]  # as require_plausible takes them
 _MARKS = (CALIBRATED, ESTIMATE, HEIGHT_ADJUSTED)
 
 
@@ -74,6 +73,49 @@ def rescaled(variable: xr.Variable, scale: float, offset: float) -> xr.Variable:
     return xr.Variable(variable.dims, data + offset if offset else data)
 
 
+@dataclass(frozen=True)
+class RangeCheck:
+    """Refuses values outside ``low`` to ``high``, and clears the rounding of amounts."""
+
+    name: str
+    stated: Any
+    quantity: Quantity
+    low: float
+    high: float
+    difference: bool
+
+    def __call__(self, values: Array, extremes: tuple[float, float] | None = None) -> Array:
+        """The values, or a copy if any had to be cleared."""
+        (least, most), low, high = extremes or _extremes(values), self.low, self.high
+        rounded = self.quantity.is_amount and low == 0
+        no_data = self.quantity.name == "elevation" and least <= -999 and is_code(least)
+        if self.difference:
+            if max(-least, most) > high - low or least >= low > 0:
+                raise UnitsError(
+                    f"{self._found(least, most)}, which is too much for the difference that its "
+                    "attributes say it is. If it is none, delete its value_type and "
+                    "units_metadata attributes."
+                )
+            return values
+        if least < low - rounded * _PACKING_NOISE or most > high or no_data:
+            raise UnitsError(
+                f"{self._found(least, most)}; expected {low:g} to {high:g}, and no no-data code. "
+                f"If the units are wrong, pass units={{{self.name!r}: ...}} to open_dataset or "
+                "standardize. If a code stands for missing values, pass it, as in "
+                f"missing={least if is_code(least) else -9999:g}. If it is a difference of two "
+                "fields, say so with assign_attrs(value_type='difference')."
+            )
+        return np.maximum(values, 0) if rounded and least < 0 else values
+
+    def _found(self, least: float, most: float) -> str:
+        units = self.quantity.units
+        return f"{self.name!r} runs from {least:g} to {most:g} {units} when read as {self.stated!r}"
+
+
+#: By quantity, the checks that a verb has undertaken to make as it reads the values.
+OwedChecks = dict[str, RangeCheck]
+
+
 def checked(
     name: str,
     values: xr.Variable,
@@ -83,44 +125,46 @@ def checked(
     seconds: float,
     difference: dict[str, str],
     may_differ: bool,
+    owed: OwedChecks | None,
 ) -> xr.Variable:
     """The values under the quantity's attributes, checked now or, with dask, at compute time.
 
     ``seconds`` is the longest interval, or NaN; it limits how much rain is plausible.
     ``difference`` has the attributes of a known difference. With ``may_differ``, values that are
-    possible only as a difference are marked as one.
+    possible only as a difference are marked as one. With ``owed``, values in memory are not read,
+    and their check is put there.
     """
     low, high = quantity.plausible
     if quantity.is_amount and quantity.units == "mm" and seconds > 0:
         high = min(round(_HOURS_RAIN * max(1, seconds / 3600) ** 0.5), high)
-    lazy = is_lazy(values.data)
-    extremes = None if lazy else _extremes(values.data)
+    data, extremes = values.data, None
     if may_differ and not difference:
         sample = marks.at_hand(original)
         unread = is_lazy(sample.data)
-        sample = _first_fields(values) if unread else sample if lazy else values
+        sample = _first_fields(values) if unread else sample if is_lazy(data) else values
         ours = marks.has_standard_attrs(original.attrs, quantity.name)
-        found = extremes or _extremes(sample.data)
-        if must_be_difference(sample, quantity, found, ours=ours) or (unread and low == 0):
+        extremes = _extremes(sample.data)
+        if must_be_difference(sample, quantity, extremes, ours=ours) or (unread and low == 0):
             difference = INFERRED_DIFFERENCE_ATTRS
     stated = original.attrs.get("units") or quantity.units
-    rules: _Rules = name, stated, quantity, (low, high), bool(difference)
+    check = RangeCheck(name, stated, quantity, low, high, bool(difference))
     kept = {key: original.attrs[key] for key in (*_KEPT, *_MARKS) if key in original.attrs}
-    if lazy:
-        data = _checked_later(values, rules)
+    if is_lazy(data):
+        data = _checked_later(values, check)
+    elif owed is None:
+        data = check(data, extremes)
     else:
-        data = require_plausible(*rules, extremes, values.data)
+        owed[quantity.name] = check
     return xr.Variable(values.dims, data, {**quantity.attrs, **kept, **difference})
 
 
-def _checked_later(values: xr.Variable, rules: _Rules) -> Any:
+def _checked_later(values: xr.Variable, check: RangeCheck) -> Any:
     """A dask array that checks each chunk; the same array, if that was its last step already."""
     from dask.base import tokenize
 
-    step = f"{marks.ENTRY_LAYER}-{tokenize(repr(rules))[:12]}"
+    step = f"{marks.ENTRY_LAYER}-{tokenize(repr(check))[:12]}"
     if values.data.name.startswith(step):
         return values.data
-    check = partial(require_plausible, *rules, None)
     return elementwise(check, values, values.dtype, step + tokenize(values.data.name)[:20])
 
 
@@ -135,43 +179,14 @@ def _extremes(values: Array) -> tuple[Any, Any]:
     if not values.size:
         return np.nan, np.nan
     values = values.ravel("K") if values.flags.forc else values
-
-    def in_one(slab: Slab) -> tuple[Any, Any]:
-        part = values[slab]
-        if np.isnan(least := part.min()):  # fmin and fmax pass over gaps, but are the slower
-            return np.fmin.reduce(part, None), np.fmax.reduce(part, None)
-        return least, part.max()
-
-    least, most = zip(*for_each_slab(in_one, values.shape, _SLAB_VALUES), strict=True)
+    found = for_each_slab(lambda slab: span_of(values[slab]), values.shape, _SLAB_VALUES)
+    least, most, _ = zip(*found, strict=True)
     return np.fmin.reduce(least), np.fmax.reduce(most)
 
 
-def require_plausible(
-    name: str,
-    stated: Any,
-    quantity: Quantity,
-    plausible: tuple[float, float],
-    difference: bool,
-    extremes: tuple[float, float] | None,
-    values: Array,
-) -> Array:
-    """Refuse values outside the plausible range, and clear the rounding of amounts."""
-    (least, most), (low, high) = extremes or _extremes(values), plausible
-    found = f"{name!r} runs from {least:g} to {most:g} {quantity.units} when read as {stated!r}"
-    if difference:
-        if max(-least, most) > high - low or least >= low > 0:
-            raise UnitsError(
-                f"{found}, which is too much for the difference that its attributes say it is. "
-                "If it is none, delete its value_type and units_metadata attributes."
-            )
-        return values
-    rounded = quantity.is_amount and low == 0
-    no_data = quantity.name == "elevation" and least <= -999 and is_code(least)
-    if least < low - rounded * _PACKING_NOISE or most > high or no_data:
-        raise UnitsError(
-            f"{found}; expected {low:g} to {high:g}, and no no-data code. If the units are wrong, "
-            f"pass units={{{name!r}: ...}} to open_dataset or standardize. If a code stands for "
-            f"missing values, pass it, as in missing={least if is_code(least) else -9999:g}. If "
-            "it is a difference of two fields, say so with assign_attrs(value_type='difference')."
-        )
-    return np.maximum(values, 0) if rounded and least < 0 else values
+def span_of(values: Array) -> tuple[Any, Any, bool]:
+    """The least and the greatest of some values, and whether they are all finite."""
+    if np.isnan(least := values.min()):  # fmin and fmax pass over gaps, but are the slower
+        return np.fmin.reduce(values, None), np.fmax.reduce(values, None), False
+    most = values.max()
+    return least, most, -np.inf < least and most < np.inf

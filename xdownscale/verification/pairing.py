@@ -4,11 +4,12 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import xarray as xr
 
 from xdownscale.errors import InputError, MissingVariableError
 from xdownscale.fields import intervals, times
-from xdownscale.fields.containers import float_type
+from xdownscale.fields.containers import float_type, is_lazy
 from xdownscale.fields.coverage import coverage_names
 from xdownscale.fields.spec import DIFFERENCE_ATTRS, FieldSpec, require_compatible
 from xdownscale.ops.align import align
@@ -16,6 +17,7 @@ from xdownscale.ops.references import match_other_dims, on_calendar, one_value_e
 from xdownscale.ops.regrid import at_stations
 from xdownscale.ops.space import Space, field_names, with_neighbours_adjacent
 from xdownscale.ops.standardize import standard_dataset
+from xdownscale.ops.values import OwedChecks, RangeCheck
 from xdownscale.verification.summation import Fields
 
 Input = xr.Dataset | xr.DataArray
@@ -32,13 +34,19 @@ def by_name(given: Any, label: str) -> tuple[dict[str, Any], list[str] | None]:
     return {f"{label} {name}": one for name, one in given.items()}, list(map(str, given))
 
 
-def read_inputs(inputs: Mapping[str, Input]) -> tuple[dict[str, xr.Dataset], list[str]]:
-    """Each input in the standard form, and the fields that all of them hold."""
+def read_inputs(
+    inputs: Mapping[str, Input], owed: Mapping[str, OwedChecks] | None = None
+) -> tuple[dict[str, xr.Dataset], list[str]]:
+    """Each input in the standard form, and the fields that all of them hold.
+
+    The inputs that have an entry in ``owed`` leave the checks of their range there.
+    """
     arrays = [data for data in inputs.values() if isinstance(data, xr.DataArray)]
     name = next((array.name for array in arrays if array.name is not None), None)
     standard = {
         label: standard_dataset(
-            data.rename(name) if isinstance(data, xr.DataArray) and data.name is None else data
+            data.rename(name) if isinstance(data, xr.DataArray) and data.name is None else data,
+            owed=(owed or {}).get(label),
         )
         for label, data in inputs.items()
     }
@@ -62,13 +70,17 @@ def _without_coverage(data: xr.Dataset) -> xr.Dataset:
 
 @dataclass(frozen=True)
 class Pairing:
-    """One variable of each forecast and of the truth, with the coordinates of ``reference``."""
+    """One variable of each forecast and of the truth, with the coordinates of ``reference``.
+
+    ``checks`` has, for each forecast and then the truth, any check that its values still need.
+    """
 
     reference: xr.DataArray
     forecasts: Sequence[xr.DataArray]
     truth: xr.DataArray
     climatology: xr.DataArray | None
     space: Space
+    checks: Sequence[RangeCheck | None] = ()
 
     def cases(self, *, members_apart: bool) -> dict[Hashable, int]:
         """The sizes of the dimensions that tell one field from another."""
@@ -90,7 +102,7 @@ class Pairing:
 
         climatology = None if self.climatology is None else bare(self.climatology)[..., 0, :, :]
         forecasts = [bare(one) for one in self.forecasts]
-        return Fields(forecasts, bare(self.truth)[..., 0, :, :], climatology, weights)
+        return Fields(forecasts, bare(self.truth)[..., 0, :, :], climatology, weights, self.checks)
 
 
 def pair(
@@ -117,6 +129,27 @@ def pair(
     if climatology is not None:
         climatology = on_calendar(at_stations(climatology, truth), reference, "The climatology")
     return Pairing(reference, aligned, truth, climatology, Space.of(reference))
+
+
+def pair_unchecked(
+    arrays: Sequence[xr.DataArray],
+    checks: Sequence[RangeCheck | None],
+    climatology: xr.DataArray | None,
+) -> Pairing:
+    """`pair` forecasts and, last, the truth, whose values still need their ``checks``.
+
+    Values that pairing only selects are checked as they are scored, which saves reading them
+    twice. The others are checked now, since a mean or an interpolation could hide a no-data code.
+    """
+    pairing, arrays, left = pair(arrays[:-1], arrays[-1], climatology), list(arrays), list(checks)
+    paired, cleared = [*pairing.forecasts, pairing.truth], False
+    lazy = any(is_lazy(x.data) for x in (*paired, climatology) if x is not None)
+    for number, (array, check) in enumerate(zip(arrays, checks, strict=True)):
+        if check and (lazy or not np.may_share_memory(array.data, paired[number].data)):
+            values, left[number] = check(array.data), None
+            if values is not array.data:
+                arrays[number], cleared = array.copy(deep=False, data=values), True
+    return replace(pair(arrays[:-1], arrays[-1], climatology) if cleared else pairing, checks=left)
 
 
 def _require_alike(data: xr.DataArray, label: str, truth: xr.DataArray, *, timed: bool) -> None:

@@ -136,14 +136,14 @@ def _quotient(top: Array, bottom: Array) -> Array:
     return np.where(bottom > 0, top / bottom, np.nan)
 
 
+def _variance(mean: Array, square: Array) -> Array:
+    return np.where(square - mean**2 <= _CONSTANT * square, 0.0, square - mean**2)
+
+
 def _covariances(means: Array) -> tuple[Array, Array, Array]:
     """The variance of the forecast and of the truth, and their covariance."""
     x, y, xx, yy, xy = means
-    first, second = (
-        np.where(square - mean**2 <= _CONSTANT * square, 0.0, square - mean**2)
-        for mean, square in ((x, xx), (y, yy))
-    )
-    return first, second, xy - x * y
+    return _variance(x, xx), _variance(y, yy), xy - x * y
 
 
 def _correlation(long_name: str, statistic: Statistic) -> Definition:
@@ -171,7 +171,7 @@ def _rmse(t: Totals) -> Array:
 
 
 def _nse(t: Totals) -> Array:
-    return 1 - _quotient(t.mean(st.squared_error)[0], _covariances(t.mean(st.moments))[1])
+    return 1 - _quotient(t.mean(st.squared_error)[0], _variance(*t.mean(st.truth_moments)))
 
 
 def _acc(t: Totals) -> Array:
@@ -286,7 +286,7 @@ SCORES: Mapping[str, Definition] = {
     "spearman": _correlation("Spearman correlation", st.rank_moments),
     "nse": Definition(
         "determination coefficient (Nash-Sutcliffe)",
-        (st.moments, st.squared_error),
+        (st.truth_moments, st.squared_error),
         _nse,
         perfect=1,
         undefined="the truth is constant",

@@ -85,6 +85,15 @@ def moments(block: Block) -> Sums:
     return _moments(block, block.forecast, block.truth)
 
 
+@_as_statistic(2)
+def truth_moments(block: Block) -> Sums:
+    """Sums of y and yy, in half the time of all the `moments`."""
+    y, origin = block.centred(block.truth)
+    departure = block.total(y)
+    total = departure + block.mask.weight * origin
+    return [total, block.total(y, y) + origin * (departure + total)]
+
+
 @_as_statistic(5)
 def anomaly_moments(block: Block) -> Sums:
     return _moments(block, block.forecast - block.climatology, block.truth - block.climatology)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, partial, reduce
-from itertools import product
+from itertools import product, zip_longest
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ import numpy as np
 from xdownscale._support import Array
 from xdownscale.fields.slabs import keep_freed_memory
 from xdownscale.fields.threads import in_threads
+from xdownscale.ops.values import RangeCheck, span_of
 from xdownscale.verification.blocks import Block, Mask, Settings
 from xdownscale.verification.reducers import OverCases, Reducer, reducer_for
 from xdownscale.verification.statistics import Extent, Statistic
@@ -68,13 +69,15 @@ class Fields:
 
     ``forecasts`` end in ``(member, row, column)``, the others in ``(row, column)``. ``weights``
     is None to keep each cell, ``(row, column)`` or ``(row, 1)`` to add over all of them, or a
-    sparse ``(region, cell)`` matrix.
+    sparse ``(region, cell)`` matrix. ``checks`` are those that the forecasts, and then the truth,
+    still need.
     """
 
     forecasts: Sequence[Any]
     truth: Any
     climatology: Any
     weights: Any
+    checks: Sequence[RangeCheck | None] = ()
 
     @property
     def places(self) -> tuple[int, int]:
@@ -105,19 +108,32 @@ class Fields:
         """The same with a function applied to each array of values."""
         climatology = None if self.climatology is None else function(self.climatology)
         forecasts = list(map(function, self.forecasts))
-        return Fields(forecasts, function(self.truth), climatology, self.weights)
+        return Fields(forecasts, function(self.truth), climatology, self.weights, self.checks)
 
-    def valid(self) -> Array | None:
-        """Where every array, and every member, has a value; None if that is everywhere."""
-        others = [x[:, None] for x in (self.truth, self.climatology) if x is not None]
-        finite = [np.isfinite(x) for x in (*others, *self.forecasts) if _may_have_gaps(x)]
-        each = [x[:, 0] if x.shape[1] == 1 else x.all(axis=1) for x in finite]
-        return reduce(np.logical_and, each) if each else None
+    def screened(self) -> tuple["Fields", Array | None]:
+        """The fields after their checks; and where all have values, or None if everywhere."""
+        given, arrays, masks = (*self.forecasts, self.truth, self.climatology), [], []
+        for values, check in zip_longest(given, self.checks):
+            if values is not None:
+                values, finite = _screened(values, check)
+                masks += [] if finite is None else [finite]
+            arrays.append(values)
+        *forecasts, truth, climatology = arrays
+        valid = reduce(np.logical_and, masks) if masks else None
+        return Fields(forecasts, truth, climatology, self.weights), valid
 
 
-def _may_have_gaps(values: Array) -> bool:
-    """Whether the squares fail to add up, which shows a gap far sooner than ``isfinite`` does."""
-    return not np.isfinite(np.vecdot(values, values).sum())
+def _screened(values: Array, check: RangeCheck | None) -> tuple[Array, Array | None]:
+    """Some cases after their check; and, unless all are finite, where every member is."""
+    if check is None:  # a gap spoils the sum of squares, which is quicker than isfinite
+        complete = np.isfinite(np.vecdot(values, values).sum())
+    else:
+        least, most, complete = span_of(values)
+        values = check(values, (least, most))
+    if complete:
+        return values, None
+    finite = np.isfinite(values).reshape(len(values), -1, *values.shape[-2:])
+    return values, finite[:, 0] if finite.shape[1] == 1 else finite.all(axis=1)
 
 
 def summarise(fields: Fields, groups: Array, count: int, plan: Plan) -> Array:
@@ -190,7 +206,7 @@ class _Walk:
         return extent, cases, tile if self.by_cell else _ALL, sums
 
     def _blocks(self, part: Fields, reducer: Reducer) -> Iterator[Block]:
-        valid, settings = part.valid(), self.plan.settings
+        (part, valid), settings = part.screened(), self.plan.settings
         mask = self._complete(part.truth.shape, reducer) if valid is None else Mask(valid, reducer)
         for number, members in enumerate(part.forecasts):
             levels = settings.levels.get(number)

@@ -18,10 +18,11 @@ from xdownscale.grids.shares import region_footprints
 from xdownscale.ops.align import match_points
 from xdownscale.ops.coordinates import standard_coordinates
 from xdownscale.ops.space import Space, with_terrain
+from xdownscale.ops.values import OwedChecks
 from xdownscale.verification.evaluation import MIN_BLOCKS, Evaluation, Labeller
 from xdownscale.verification.grouping import By, group_cases, time_blocks
 from xdownscale.verification.options import ScoreOptions
-from xdownscale.verification.pairing import Input, Pairing, by_name, pair, read_inputs
+from xdownscale.verification.pairing import Input, Pairing, by_name, pair_unchecked, read_inputs
 from xdownscale.verification.quantiles import Levels, as_members, named_as_quantity
 from xdownscale.verification.reducers import sparse_shares
 from xdownscale.verification.scores import Score
@@ -131,12 +132,13 @@ def verify(
     distributions = "quantile" not in getattr(truth, "coords", ())
     if distributions:
         candidates = {label: named_as_quantity(data) for label, data in candidates.items()}
-    data, names = read_inputs(candidates | {"the truth": truth})
+    owed: dict[str, OwedChecks] = {label: {} for label in (*candidates, "the truth")}
+    data, names = read_inputs(candidates | {"the truth": truth}, owed)
     observed, forecasts = data.pop("the truth"), list(map(with_terrain, data.values()))
     normals = xr.Dataset()
     if climatology is not None:
-        standard, _ = read_inputs({"the climatology": climatology, "the truth": observed})
-        normals = standard["the climatology"]
+        both = {"the climatology": climatology, "the truth": observed}
+        normals = read_inputs(both, {"the truth": {}})[0]["the climatology"]
     specs = {name: FieldSpec.of(observed[name]) for name in names}
     options = ScoreOptions.of(
         specs,
@@ -163,7 +165,8 @@ def verify(
             normal = normals[name] if options.needs_normal(name) else None
             read = [as_members(x[name]) if distributions else (x[name], None) for x in forecasts]
             arrays, levels = zip(*read, strict=True)
-            pairing = pair(arrays, observed[name], normal)
+            checks = [own.get(name) for own in owed.values()]
+            pairing = pair_unchecked([*arrays, observed[name]], checks, normal)
             parts += scorer.score(
                 name, pairing, levels, several=several, baseline=baseline is not None
             )
