@@ -12,7 +12,8 @@ from pathlib import Path
 from benchmarks.cases import CASES
 from benchmarks.job import Setting
 
-_BUDGET, _MOST_CALLS = 0.5, 15  # seconds, and calls, spent on repeating one route
+#: A route is repeated until it has had the calls, and the seconds, of one of these pairs.
+_ENOUGH = (15, 0), (3, 0.5), (1, 4)
 _TOO_LONG = 20  # seconds: a first call longer than this is not repeated
 
 
@@ -45,7 +46,7 @@ def _once(work):
 
 def _best(work):
     laps = [_once(work)]
-    while sum(laps) < _BUDGET and len(laps) < _MOST_CALLS:
+    while not any(len(laps) >= calls and sum(laps) >= seconds for calls, seconds in _ENOUGH):
         laps.append(_once(work))
     return min(laps)
 

@@ -1,5 +1,7 @@
 """Downscalers, from 0.25 degrees onto an area like Italy's at 3 km."""
 
+from dataclasses import replace
+
 import numpy as np
 
 import xdownscale as xd
@@ -49,6 +51,18 @@ def temperature(setting, model):
     coarse, dem = italy(setting)
     peers = {"gridpp": lambda: by_gridpp(coarse, dem, local=model == "terrain")}
     return job(setting, coarse[["t2m", "elevation"]], dem, peers, model=model)
+
+
+@case("downscale, terrain, temperature, on a new DEM each time")
+def new_terrain(setting):
+    """One height changes before each call, so nothing that was kept of the terrain serves."""
+    usual = temperature(setting, "terrain")
+
+    def on_new_ground(data, dem, **options):
+        dem.values[0, 0] += 1
+        return xd.downscale(data, dem, **options)
+
+    return replace(usual, function=on_new_ground, chunks=None)
 
 
 @case("downscale, terrain")
