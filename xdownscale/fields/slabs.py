@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Collection, Sequence
+from functools import cache
 from itertools import product
 from typing import Any, TypeVar
 
@@ -40,11 +41,12 @@ def in_slab(array: Any, slab: Slab) -> Any:
     return array[*(cut if length > 1 else slice(None) for length, cut in cuts)]
 
 
+@cache
 def keep_freed_memory() -> None:
     """Let the temporary arrays of one slab or field take the place of the last one's.
 
     glibc keeps freed memory only up to twice the largest array of under 32 MiB that was freed so
     far. Where all arrays are far larger or far smaller, page faults double the time of a loop.
-    This array is never touched, and so takes no memory.
+    This array is never touched, and so takes no memory. Once is enough for a process.
     """
     np.empty(30 << 20, np.uint8)
