@@ -62,14 +62,14 @@ def issue(root, run, raw, regions):
     fine = raw.load().ews.downscale(
         xd.open_dataset(terrain), members=MEMBERS, calibrate=calibration(root), seed=int(run.name)
     )
-    warnings = fine.ews.warn(RULES, regions=regions)
+    earlier = sorted(root.glob("archive/*/warnings.nc"))
+    last = xr.load_dataset(earlier[-1]) if earlier else None
+    warnings = fine.ews.warn(RULES, regions=regions, previous=last)
 
     public = root / "public"
     messages = xd.to_cap(warnings, public / "cap", previous=public / "cap", **CAP)
     xd.to_csv(warnings, public / "warnings.csv")
     xd.to_geojson(warnings, public / "warnings.geojson")
-    earlier = sorted(root.glob("archive/*/warnings.nc"))
-    last = xr.load_dataset(earlier[-1]) if earlier else None
     page = public / "bulletin.html"
     xd.report(page, forecast=fine, warnings=warnings, previous=last, timezone=TIMEZONE)
 

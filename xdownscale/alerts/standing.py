@@ -122,7 +122,8 @@ def _merged(own: xr.Dataset, last: xr.Dataset, names: list[Any]) -> dict[Any, xr
         del old["probability"]  # a share of members must not be called a probability
     found = {}
     for name in names:
-        new, held = own.variables[name], np.nan
+        new = own.variables[name]
+        held: Any = np.nan
         if name in old:
             held = _along(_take, [old[name]], [source], axis, old[name].dtype)
         if name == "possible_level":
@@ -167,7 +168,8 @@ def _worst_steps(level: Array, old: tuple[Seconds, Seconds], new: tuple[Seconds,
 def _take(values: Array, steps: Array) -> Array:
     """``np.take_along_axis`` on the last axis, for arrays that differ in their number of axes."""
     axes = max(values.ndim, steps.ndim)
-    return np.take_along_axis(*(x[(None,) * (axes - x.ndim)] for x in (values, steps)), -1)
+    values, steps = (x[(None,) * (axes - x.ndim)] for x in (values, steps))
+    return np.take_along_axis(values, steps, -1)
 
 
 def _along(

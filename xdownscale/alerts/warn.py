@@ -14,6 +14,7 @@ from xdownscale.alerts.exceedance import Figure, Judge
 from xdownscale.alerts.levels import LEVELS, SEVERITIES, UNKNOWN
 from xdownscale.alerts.rolling import roll, source_of
 from xdownscale.alerts.rules import Rule
+from xdownscale.alerts.standing import with_standing
 from xdownscale.alerts.steps import dated_series, time_origin
 from xdownscale.alerts.wording import ABOUT_RULE, chance_name, describe_rule, reaching
 from xdownscale.errors import InputError, MissingVariableError, choices
@@ -71,6 +72,7 @@ def warn(
     *,
     regions: Any = None,
     day_start: times.Duration | float | None = None,
+    previous: xr.Dataset | None = None,
 ) -> xr.Dataset:
     """Turn a forecast into warning levels, for each cell or each region.
 
@@ -89,6 +91,10 @@ def warn(
         Series from `aggregate` are judged as they are, and take their outlines from these.
     day_start
         The hour, in UTC, at which days begin, where daily extremes are made from ``t2m``.
+    previous
+        The warnings of the last run. They stand wherever this run lacks the data to lower them:
+        in its gaps, and while an event is under way whose window opened before the run began.
+        The variable ``standing`` then marks those steps, which keep the last run's figures.
 
     Returns
     -------
@@ -132,15 +138,17 @@ def warn(
 
     parts = [_one_rule(dataset, axis, rule, footprints, day_start) for rule in listed]
     result, stamps = _together(parts, axis)
-    if areas is not None or len(space.dims) < 2:
-        highest = result["highest_level"].variable
-        names = elementwise(lambda level: np.array(LEVELS)[level - UNKNOWN], highest, "U7")
-        result["status"] = (highest.dims, names)
     labels = {k: dataset.variables[k] for k in dataset.indexes if k in result.dims}
     labels |= _times(dataset, axis, stamps) | _places(dataset, space, areas)
     result = result.assign_coords(labels).assign_coords(
         rule=_labels(listed), severity=list(SEVERITIES)
     )
+    if previous is not None:
+        result = _summarised_again(with_standing(result, previous), listed, axis)
+    if areas is not None or len(space.dims) < 2:
+        highest = result["highest_level"].variable
+        names = elementwise(lambda level: np.array(LEVELS)[level - UNKNOWN], highest, "U7")
+        result["status"] = (highest.dims, names)
     for name in set(_ATTRS) & set(result.variables):
         result.variables[name].attrs = dict(_ATTRS[name])
         if result[name].dtype.kind == "M":  # dask cannot infer these, and NaT needs floats
@@ -195,21 +203,44 @@ def _one_rule(
 
     origin = time_origin(data, axis).astype(float)
     start, end = (origin + xr.Variable(axis, x) for x in (rolled.steps.start, rolled.steps.end))
-    value = result["value"] = result["value"].copy()  # a view would keep all the figures alive
-    danger = pointwise(lambda x: np.fmax(rule.sign * x, -np.inf), value.dtype, value)
-    peak = danger.max(axis, skipna=False)  # with skipna, numbagg would take seconds to compile it
-    summary = {
-        "highest_level": _level(sure.max(axis), possible.max(axis)),
-        "peak": rule.sign * peak.where(peak > -np.inf),
-        "onset": _dates(origin + _last_in_force(sure, axis, rolled.steps.start, -1)),
-        "end": _dates(origin + _last_in_force(sure, axis, rolled.steps.end, 1)),
-    }
+    result["value"] = result["value"].copy()  # a view would keep all the figures alive
+    summary = _summary(result, rule.sign, axis, origin, rolled.steps.start, rolled.steps.end)
     coords = {"valid_from": _dates(start), "valid_to": _dates(end)}
     about = describe_rule(rule, rolled, variable.attrs, regional=regions is not None)
     about["definition"] = definition_of(rule, day_start)
     coords |= {name: xr.Variable((), value) for name, value in about.items()}
     coords["threshold"] = _thresholds(limits, judge)
     return result | summary | coords, rolled.steps.stamps
+
+
+def _summary(
+    steps: Mapping[Any, xr.Variable],
+    sign: int,
+    axis: str,
+    origin: xr.Variable,
+    start: times.Seconds,
+    end: times.Seconds,
+) -> dict[str, xr.Variable]:
+    """One rule's variables for the whole period. ``start`` and ``end`` count from ``origin``."""
+    level, value = steps["level"], steps["value"]
+    danger = pointwise(lambda x: np.fmax(sign * x, -np.inf), value.dtype, value)
+    peak = danger.max(axis, skipna=False)  # with skipna, numbagg would take seconds to compile it
+    return {
+        "highest_level": _level(level.max(axis).clip(min=0), steps["possible_level"].max(axis)),
+        "peak": sign * peak.where(peak > -np.inf),
+        "onset": _dates(origin + _last_in_force(level, axis, start, -1)),
+        "end": _dates(origin + _last_in_force(level, axis, end, 1)),
+    }
+
+
+def _summarised_again(run: xr.Dataset, rules: list[Rule], axis: str) -> xr.Dataset:
+    """One run's warnings, with the variables for the whole period as its steps now give them."""
+    parts = []
+    for number, rule in enumerate(rules):
+        own = run.isel(rule=number)
+        sides = (times.seconds(own[side]).ravel() for side in ("valid_from", "valid_to"))
+        parts.append(_summary(own.variables, rule.sign, axis, xr.Variable((), 0), *sides))
+    return run.assign({k: xr.Variable.concat([one[k] for one in parts], "rule") for k in parts[0]})
 
 
 def _last_in_force(
