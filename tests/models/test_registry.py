@@ -76,6 +76,26 @@ def test_resolve_keeps_a_model_until_its_file_changes(saved):
     assert resolve(saved, Downscaler).value == 9
 
 
+def test_only_a_model_that_nobody_can_alter_keeps_its_fingerprint(saved):
+    own, shared = load_model(saved), resolve(saved, Downscaler)
+    first = own.fingerprint()
+    assert shared.fingerprint() == shared.fingerprint() == first
+    own.value += 1
+    own.save(saved)
+    assert resolve(saved, Downscaler).fingerprint() == own.fingerprint() != first
+
+
+def test_a_shared_network_follows_the_device_of_each_call(tmp_path, monkeypatch):
+    load_model("terrain").save(tmp_path / "m")
+    shared, moves = resolve(tmp_path / "m", Downscaler), []
+    monkeypatch.setattr("xdownscale.models.network.pick_device", str)
+    monkeypatch.setattr(shared.network, "to", lambda device: moves.append(device) or shared.network)
+    for device in ("cpu", "cpu", "cuda", "cpu"):
+        shared.move_to(device)
+    assert moves == ["cpu", "cuda", "cpu"]
+    assert not shared.network.training
+
+
 def test_the_wrong_kind_is_refused_before_any_download(saved, server, monkeypatch):
     monkeypatch.setenv("XDOWNSCALE_MIRROR", server.url)
     with pytest.raises(ModelError, match="is a forecaster, and a downscaler is needed"):

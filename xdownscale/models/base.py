@@ -52,6 +52,9 @@ class Model:
     kind: ClassVar[str] = "model"
     name: str = "Model"
     makes_members: bool = False
+    #: What need not be worked out again. Only the verbs' own copy of a model, which nobody can
+    #: alter, has any.
+    _known: dict[str, Any] | None = None
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -132,6 +135,7 @@ class Model:
         After one that succeeds, the model is no longer the one that its registry name stands for.
         ``shared`` are parts that are not copied, because the caller puts them back itself.
         """
+        self._known = None
         before = copy.deepcopy(vars(self), {id(part): part for part in shared})
         try:
             yield
@@ -157,8 +161,11 @@ class Model:
         str or None
             A short hash of :meth:`state`, or None if that is empty.
         """
-        state = self.state()
-        return digest(state)[:12] if state else None
+        known = {} if self._known is None else self._known
+        if "fingerprint" not in known:
+            state = self.state()
+            known["fingerprint"] = digest(state)[:12] if state else None
+        return known["fingerprint"]
 
     def describe(self) -> str:
         """Name the model for a result's ``history``.

@@ -53,9 +53,12 @@ class NetworkModel(Model):
         torch.device
             The device that was chosen.
         """
-        chosen = pick_device(device)
-        for network in self.named_networks().values():
-            network.to(chosen).eval()
+        chosen, known = pick_device(device), {} if self._known is None else self._known
+        for name, network in self.named_networks().items():
+            if known.get(f"device of {name}") != chosen:
+                known.pop(f"device of {name}", None)  # a move can fail half-way
+                network.to(chosen).eval()
+                known[f"device of {name}"] = chosen
         return chosen
 
     def network_copy(self, device: torch.device, name: str = "network") -> Any:

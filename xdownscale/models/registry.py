@@ -147,7 +147,10 @@ def resolve(model: str | PathLike[str] | Model, kind: type[Kind]) -> Kind:
 
 @functools.lru_cache(maxsize=8)
 def _load_shared(source: str | Path, version: object) -> Model:
-    return load_model(source)
+    model = load_model(source)
+    if not _is_name(source) or source in catalogue.NAMES:  # a plug-in may hold on to its object
+        model._known = {}
+    return model
 
 
 def _check_name(source: object, kind: type[Model]) -> None:
