@@ -180,7 +180,7 @@ def test_a_correction_fitted_under_a_providers_name_and_units_still_applies():
     gusts = np.arange(20.0, 60)
     simulated, observed = (site(freq="D", own=(x, "km/h")) for x in (gusts, 2 * gusts))
     model = xd.QuantileMapping("eqm").fit(simulated, observed)
-    expected, fitted = xd.correct(simulated, model)["own"], model.parameters
+    expected, fitted = xd.correct(simulated, model)["own"], model.learned
     fitted["fg10"] = fitted.pop("own")  # as the first release stored it
     found = xd.correct(simulated.rename(own="fg10"), model)["fg10"]
     assert found.attrs["units"] == "km/h"

@@ -140,7 +140,7 @@ def under(data: xr.Dataset, region: Region) -> xr.Dataset:
     grid = Grid.of(data)
     touched = np.zeros(grid.shape, bool)
     touched.flat[region_footprints(grid, {"": region})[""].cells] = True
-    runs = [_with_margin(touched.any(axis), 0) for axis in (1, 0)]
+    runs = [_with_margin(np.asarray(touched.any(axis)), 0) for axis in (1, 0)]
     # A single row or column would not show how large its cells are.
     picks = {d: as_slice(run) for d, run in zip(grid.dims, runs, strict=True) if run.size > 1}
     return _only(data, xr.Variable(grid.dims, touched)).isel(picks)

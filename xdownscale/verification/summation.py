@@ -132,7 +132,7 @@ def _screened(values: Array, check: RangeCheck | None) -> tuple[Array, Array | N
         values = check(values, (least, most))
     if complete:
         return values, None
-    finite = np.isfinite(values).reshape(len(values), -1, *values.shape[-2:])
+    finite: Any = np.isfinite(values).reshape(len(values), -1, *values.shape[-2:])
     return values, finite[:, 0] if finite.shape[1] == 1 else finite.all(axis=1)
 
 
